@@ -1,0 +1,1 @@
+"""A site: its tables, sums over their rows, policy, audit log and REST service."""

@@ -1,0 +1,102 @@
+"""Every error that fedfit raises on purpose.
+
+FedfitError
+├── StudyError        the study's settings are wrong
+├── DataError         the data cannot be read, or does not suit the study
+├── Cancelled         the analyst stopped the run
+├── ServerError       a deployed server declined a call, or could not be reached
+└── SiteError         one site did not answer; names it
+    ├── Unreachable   no usable reply arrived; asking again may help
+    ├── Unauthorized  the site does not accept our credentials
+    ├── Pending       the study waits for the steward's approval
+    ├── Refused       the site's policy forbids the reply
+    └── UnknownStudy  the site has not opened this study, as after a restart
+"""
+
+from typing import ClassVar
+
+from pydantic import ValidationError
+
+
+class FedfitError(Exception):
+    """Base of the tree. `code` and `status` stand for the class on the wire."""
+
+    code: ClassVar[str] = "error"
+    status: ClassVar[int] = 400
+
+
+class StudyError(FedfitError, ValueError):
+    code = "study"
+    status = 422
+
+
+class DataError(FedfitError, ValueError):
+    """The message may leave a site. `private` may quote cells, so it is shown only there."""
+
+    code = "data"
+    status = 422
+
+    def __init__(self, message: str, private: str = "") -> None:
+        super().__init__(message)
+        self.private = private
+
+
+class Cancelled(FedfitError):
+    code = "cancelled"
+
+
+class ServerError(FedfitError):
+    code = "server"
+
+
+class SiteError(FedfitError):
+    code = "site"
+
+    def __init__(self, site: str, cause: str) -> None:
+        super().__init__(site, cause)
+        self.site = site
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"site {self.site}: {self.cause}"
+
+
+class Unreachable(SiteError):
+    code = "unreachable"
+    status = 503
+
+
+class Unauthorized(SiteError):
+    code = "unauthorized"
+    status = 401
+
+
+class Pending(SiteError):
+    code = "pending"
+    status = 409
+
+
+class Refused(SiteError):
+    """The cause starts with the rule's name and a colon, and says what the analyst can do."""
+
+    code = "refused"
+    status = 403
+
+    @property
+    def rule(self) -> str:
+        return self.cause.partition(":")[0]
+
+
+class UnknownStudy(SiteError):
+    code = "unknown_study"
+    status = 404
+
+
+def explain(error: ValidationError) -> str:
+    """Name each wrong field and why, without quoting the input."""
+    causes = []
+    for item in error.errors(include_input=False):
+        field = ".".join(map(str, item["loc"]))
+        cause = item["msg"].removeprefix("Value error, ")
+        causes.append(f"{field}: {cause}" if field else cause)
+    return "; ".join(causes)

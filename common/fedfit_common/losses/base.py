@@ -1,0 +1,25 @@
+from abc import abstractmethod
+
+from fedfit_common.schema import Array, Schema
+
+
+class BaseLoss(Schema):
+    """A convex function of the residual r = y − fitted, applied row by row."""
+
+    @abstractmethod
+    def value(self, r: Array) -> Array: ...
+
+    @abstractmethod
+    def score(self, r: Array) -> Array:
+        """The derivative in r."""
+
+    @abstractmethod
+    def curvature(self, r: Array) -> Array:
+        """The second derivative in r, or a smooth stand-in for it."""
+
+    @abstractmethod
+    def prox(self, r: Array, step: float) -> Array:
+        """The u that minimises step·value(u) + (u − r)²/2."""
+
+    def change(self, r: Array, before: Array) -> Array:
+        return self.value(r) - self.value(before)

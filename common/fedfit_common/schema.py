@@ -1,0 +1,49 @@
+"""The pydantic base class and the array types that messages and results share."""
+
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, WithJsonSchema
+from pydantic_core import core_schema
+
+
+class Schema(BaseModel):
+    """Immutable, and strict about unknown fields so that a typo is never ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _validate(dtype: type[np.generic], value: object) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+        if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"expected a rectangular array of {dtype.__name__}") from None
+    if not np.isfinite(array).all():
+        raise ValueError("holds NaN or infinity")
+    return array.astype(dtype, copy=False)
+
+
+def _array_schema(dtype: type[np.generic]) -> GetPydanticSchema:
+    """Lists in JSON; left as arrays otherwise, for the binary encoding to pack."""
+    as_lists = core_schema.plain_serializer_function_ser_schema(np.ndarray.tolist, when_used="json")
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_plain_validator_function(
+            partial(_validate, dtype), serialization=as_lists
+        )
+    )
+
+
+Array: TypeAlias = Annotated[
+    NDArray[np.float64],
+    _array_schema(np.float64),
+    WithJsonSchema({"type": ["array", "number"], "items": {"type": ["array", "number"]}}),
+]
+Indices: TypeAlias = Annotated[
+    NDArray[np.int64],
+    _array_schema(np.int64),
+    WithJsonSchema({"type": "array", "items": {"type": "integer"}}),
+]

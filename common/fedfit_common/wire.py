@@ -1,0 +1,40 @@
+"""The binary encoding: msgpack, with an array as its type, shape and little-endian bytes."""
+
+from typing import Any, TypeVar
+
+import msgpack
+import numpy as np
+from pydantic import BaseModel
+
+MEDIA_TYPE = "application/msgpack"
+_DTYPES = {1: np.dtype("<f8"), 2: np.dtype("<i8")}
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _pack_array(array: np.ndarray) -> msgpack.ExtType:
+    code = 1 if array.dtype.kind == "f" else 2
+    data = array.astype(_DTYPES[code], copy=False).tobytes()
+    return msgpack.ExtType(code, msgpack.packb([array.shape, data]))
+
+
+def _unpack_array(code: int, payload: bytes) -> np.ndarray:
+    shape, data = msgpack.unpackb(payload)
+    return np.frombuffer(data, _DTYPES[code]).reshape(shape)
+
+
+def encode(message: BaseModel) -> bytes:
+    packed: bytes = msgpack.packb(message.model_dump(), default=_pack_array)
+    return packed
+
+
+def unpack(body: bytes) -> Any:
+    try:
+        return msgpack.unpackb(body, ext_hook=_unpack_array)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError("the body is not valid msgpack") from error
+
+
+def decode(kind: type[M], body: bytes) -> M:
+    """Raises ValueError, of which pydantic's ValidationError is one."""
+    return kind.model_validate(unpack(body))

@@ -1,0 +1,1 @@
+"""Robust and quantile regression across sites that cannot pool their rows."""

@@ -1,0 +1,3 @@
+from fedfit.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The coordinator: links to sites, methods, results, run store, REST and dashboard."""

@@ -1,0 +1,123 @@
+"""What a method talks to: ask a question, get the total over sites."""
+
+import time
+import uuid
+from collections.abc import Generator, Sequence
+from typing import TypeAlias, TypeVar
+
+from fedfit_common.errors import DataError, StudyError, UnknownStudy
+from fedfit_common.messages.envelope import Question, Request, Sums
+from fedfit_server.links.base import Link
+from fedfit_server.links.courier import Courier
+from fedfit_server.rounds import Phase, Progress, Round, Totals, Traffic
+from fedfit_server.summation import Summation
+
+T = TypeVar("T")
+
+Dialogue: TypeAlias = Generator[list[Question], list[Sums], T]
+"""Yields the questions of a round and is sent their totals, so that several can share rounds."""
+
+
+class Journal:
+    """Follows a run. This one remembers nothing; a run store and a progress display extend it."""
+
+    def recall(self, number: int) -> tuple[Round, Totals] | None:
+        """An earlier attempt's record of this round, to replay in place of asking again."""
+        return None
+
+    def record(self, round: Round, totals: Totals) -> None:
+        """Called when a new round's totals arrive, before the method sees them."""
+
+    def update(self, round: Round) -> None:
+        """Called when the method adds its progress to the latest round."""
+
+
+class Federation:
+    def __init__(
+        self,
+        links: Sequence[Link],
+        *,
+        run: str | None = None,
+        journal: Journal | None = None,
+        courier: Courier | None = None,
+    ) -> None:
+        if not links:
+            raise StudyError("a study needs at least one site")
+        self.links = list(links)
+        self.run = run or uuid.uuid4().hex
+        self.journal = journal or Journal()
+        self.summation = Summation(courier or Courier())
+        self.phase: Phase = "setup"
+        self.rounds: list[Round] = []
+        self._opening: tuple[Request, Totals] | None = None
+
+    def exchange(self, questions: list[Question], sites: Sequence[str] | None = None) -> Totals:
+        """One round, with all sites or the named ones."""
+        request = Request(study=self.run, questions=questions)
+        number = len(self.rounds) + 1
+        if recalled := self.journal.recall(number):
+            round, totals = recalled
+            round.progress = []
+        else:
+            start = time.perf_counter()
+            links = [link for link in self.links if sites is None or link.name in sites]
+            totals, traffic = self._total(links, request)
+            kinds: list[str] = list(dict.fromkeys(question.kind for question in questions))
+            round = Round(number, self.phase, kinds, time.perf_counter() - start, traffic)
+            self.journal.record(round, totals)
+        self.rounds.append(round)
+        if questions[0].kind == "open":
+            self._opening = request, totals
+        return totals
+
+    def ask(self, question: Question, sites: Sequence[str] | None = None) -> Sums:
+        return self.exchange([question], sites).sums[0]
+
+    def hold(self, dialogue: Dialogue[T]) -> T:
+        """Run a dialogue to its end."""
+        try:
+            questions = next(dialogue)
+            while True:
+                questions = dialogue.send(self.exchange(questions).sums)
+        except StopIteration as end:
+            outcome: T = end.value
+            return outcome
+
+    def report(self, progress: Progress) -> None:
+        self.rounds[-1].progress.append(progress)
+        self.journal.update(self.rounds[-1])
+
+    def _total(self, links: list[Link], request: Request) -> tuple[Totals, dict[str, Traffic]]:
+        """A site that restarted has forgotten the design: open the study again, and go on."""
+        for _ in self.links:
+            try:
+                return self.summation.total(links, request)
+            except UnknownStudy:
+                if self._opening is None:
+                    raise
+                self._reopen(*self._opening)
+        return self.summation.total(links, request)
+
+    def _reopen(self, request: Request, opened: Totals) -> None:
+        totals, _ = self.summation.total(self.links, request)
+        for site, facts in totals.facts.items():
+            if facts["version"] != opened.facts[site]["version"]:
+                raise DataError(f"site {site}: its data changed during the run; start a new run")
+
+
+def together(dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:
+    """Several dialogues in step: one round carries the questions of all that are still going."""
+    outcomes: dict[int, T] = {}
+    answers: dict[int, list[Sums] | None] = dict.fromkeys(range(len(dialogues)))
+    while True:
+        asked = {}
+        for index, answer in answers.items():
+            try:
+                dialogue = dialogues[index]
+                asked[index] = next(dialogue) if answer is None else dialogue.send(answer)
+            except StopIteration as end:
+                outcomes[index] = end.value
+        if not asked:
+            return [outcomes[index] for index in range(len(dialogues))]
+        sums = iter((yield [question for questions in asked.values() for question in questions]))
+        answers = {index: [next(sums) for _ in questions] for index, questions in asked.items()}

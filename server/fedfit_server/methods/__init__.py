@@ -1,0 +1,1 @@
+"""Methods: each drives the rounds of a federation, and is deterministic given the totals."""

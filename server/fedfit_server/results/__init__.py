@@ -1,0 +1,1 @@
+"""What a run yields, and the ways of showing it."""
