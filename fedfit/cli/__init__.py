@@ -1,5 +1,53 @@
 """The command line. Commands import their libraries when they run, so that --help is quick."""
 
+import sys
+from typing import Annotated
+
+import typer
+
+from fedfit_common import __version__
+from fedfit_common.text import printable
+
+# Plain help: loading Rich's renderer would take longer than all the rest.
+app = typer.Typer(
+    name="fedfit",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+site_app = typer.Typer(no_args_is_help=True, help="Run a site, and decide what may leave it.")
+server_app = typer.Typer(no_args_is_help=True, help="Run the server that coordinates the sites.")
+app.add_typer(site_app, name="site")
+app.add_typer(server_app, name="server")
+
+# Commands, in the order that --help lists them.
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Robust and quantile regression across sites that cannot pool their rows."""
+
 
 def main() -> None:
-    raise NotImplementedError
+    """Exit status: 0 done, 1 failed, 2 wrong usage, 3 the fit did not converge."""
+    try:
+        app()
+    except Exception as error:
+        from fedfit_common.errors import DataError, FedfitError
+
+        if not isinstance(error, FedfitError | OSError):
+            raise
+        private = error.private if isinstance(error, DataError) else ""
+        sys.exit(printable(f"Error: {error}\n{private}".rstrip()))
