@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fedfit.cli import demo
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -22,6 +23,7 @@ app.add_typer(site_app, name="site")
 app.add_typer(server_app, name="server")
 
 # Commands, in the order that --help lists them.
+app.add_typer(demo.app, name="demo")
 
 
 def _print_version(wanted: bool) -> None:

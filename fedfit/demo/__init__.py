@@ -1,0 +1,1 @@
+"""A whole federation on one machine, and the example data that it runs on."""
