@@ -2,10 +2,27 @@
 
 from typing import Literal
 
-from fedfit_common.messages.fitting import DesignQuestion
+from pydantic import Field
+
+from fedfit_common.messages.fitting import DesignQuestion, Point
+from fedfit_common.schema import Array, Indices
 
 
 class LocalFit(DesignQuestion):
-    """Releases a fitted model, so it needs the steward's consent."""
+    """Minimise the site's mean loss + alpha·penalty(coef·unit), from the point `at`.
+
+    With `gradient`, the loss is first tilted so that this is its gradient at that point.
+    The answer is a fitted model, so it needs the steward's consent.
+
+    Sums: `theta` (1 + d,) is (intercept, coef·unit) times the number of `rows`. The rest are 1 or
+    0: the solver left it `unfinished`, it is `unbounded` below, or it is `undetermined` because
+    it has no penalty and the site's columns are linearly dependent.
+    """
 
     kind: Literal["fit"] = "fit"
+    at: Point
+    unit: Array
+    alpha: float = Field(ge=0)
+    penalty: Literal["lasso", "nuclear"] = "lasso"
+    fixed: Indices = Field(description="Entries of theta that stay at zero.")
+    gradient: Array | None = Field(None, description="A mean over rows, in theta.")
