@@ -1,1 +1,51 @@
 """Robust and quantile regression across sites that cannot pool their rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fedfit_common import __version__
+
+if TYPE_CHECKING:
+    from fedfit.estimators import HuberRegressor, MatrixRegressor, QuantileRegressor
+    from fedfit.model import Model, load
+    from fedfit.remote import connect
+    from fedfit.studies import fit
+    from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError
+    from fedfit_common.study import Study
+
+__all__ = [
+    "DataError",
+    "FedfitError",
+    "HuberRegressor",
+    "MatrixRegressor",
+    "Model",
+    "QuantileRegressor",
+    "SiteError",
+    "Study",
+    "StudyError",
+    "__version__",
+    "connect",
+    "fit",
+    "load",
+]
+
+# Imported on first use, so that the command line and a site start without scikit-learn.
+_HOMES = {
+    "fedfit.estimators": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
+    "fedfit.model": ("Model", "load"),
+    "fedfit.remote": ("connect",),
+    "fedfit.studies": ("fit",),
+    "fedfit_common.errors": ("DataError", "FedfitError", "SiteError", "StudyError"),
+    "fedfit_common.study": ("Study",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'fedfit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

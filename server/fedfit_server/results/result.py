@@ -1,10 +1,17 @@
 """A finished run, as data. Its JSON is the saved model, and what the REST API returns."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
 
+from pydantic import BaseModel, ValidationError, model_validator
+
+from fedfit_common.errors import DataError, explain
+from fedfit_common.penalties import Nuclear
 from fedfit_common.plan import Plan
 from fedfit_common.schema import Array, Indices, Schema
 from fedfit_server.rounds import Round
+
+FORMAT: Literal[1] = 1
 
 
 class Inference(Schema):
@@ -58,8 +65,15 @@ class Estimate(Schema):
     held_out: HeldOut | None = None
 
 
+class _Header(BaseModel):
+    """What every format, present or future, starts with."""
+
+    format: int
+    version: str
+
+
 class Result(Schema):
-    format: Literal[1] = 1
+    format: Literal[1] = FORMAT
     version: str
     """Of fedfit."""
     plan: Plan
@@ -78,3 +92,34 @@ class Result(Schema):
     @property
     def converged(self) -> bool:
         return all(estimate.converged for estimate in self.estimates)
+
+    def rank(self, estimate: Estimate) -> int:
+        """Of a matrix estimate."""
+        return Nuclear(0, self.shape).size(estimate.coef)
+
+    def axes(self) -> list[list[str]]:
+        """The labels of a matrix estimate's rows, and of its columns."""
+        return [list(map(str, range(size))) for size in self.shape]
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Read a saved model, or say why it is not one that this version understands."""
+        try:
+            header = _Header.model_validate_json(text)
+            if header.format > FORMAT:
+                raise DataError(
+                    f"the model has format {header.format}, from fedfit {header.version}; this "
+                    f"version reads format {FORMAT}, so upgrade fedfit"
+                )
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise DataError(f"not a fedfit model ({explain(error)})") from None
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        width = math.prod(self.shape)
+        if len(self.estimates) != len(self.plan.study.quantiles):
+            raise ValueError("there must be one estimate for each quantile")
+        if len(self.names) != width or any(e.coef.shape != (width,) for e in self.estimates):
+            raise ValueError(f"shape {self.shape} needs {width} names and coefficients")
+        return self

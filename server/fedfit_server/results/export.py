@@ -1,0 +1,75 @@
+"""A result for other programs: records for a data frame, CSV and JSON."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from fedfit_server.results.result import Estimate, Result
+from fedfit_server.results.statistics import coefficients, joint_tests
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
+
+
+def records(result: Result, level: float = 0.95) -> list[dict[str, Any]]:
+    """One for each coefficient and quantile. Each says whether its fit converged."""
+    absent = set() if result.plan.study.loss == "quantile" else {"quantile"}
+    if not any(e.inference and e.inference.conditional for e in result.estimates):
+        absent.add("refit")
+    rows = (
+        {"term": row.term, "quantile": e.quantile} | row._asdict() | {"converged": e.converged}
+        for e in result.estimates
+        for row in coefficients(result, e, level)
+    )
+    return [{key: value for key, value in row.items() if key not in absent} for row in rows]
+
+
+def to_csv(result: Result, level: float = 0.95) -> str:
+    rows = records(result, level)
+    return csv_text([list(rows[0]), *(row.values() for row in rows)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return out.getvalue()
+
+
+def _inert(cell: object) -> object:
+    if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
+
+
+def to_json(result: Result, level: float = 0.95) -> str:
+    """With several quantiles, the names in the top `coefficients` end in ` @ quantile`."""
+    estimates = [_estimate(result, estimate, level) for estimate in result.estimates]
+    flat = {
+        f"{name} @ {estimate['quantile']}" if len(estimates) > 1 else name: value
+        for estimate in estimates
+        for name, value in estimate["coefficients"].items()
+    }
+    document = {
+        "converged": result.converged,
+        "rounds": len(result.rounds),
+        "rows": result.rows,
+        "sites": result.sites,
+        "coefficients": flat,
+        "level": level,
+        "estimates": estimates,
+        "notes": result.notes,
+    }
+    return json.dumps(document, indent=2)
+
+
+def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any]:
+    rows = coefficients(result, estimate, level)
+    return {
+        **estimate.model_dump(mode="json", exclude={"intercept", "coef", "inference"}),
+        "rank": result.rank(estimate) if len(result.shape) == 2 else None,
+        "coefficients": {row.term: row.estimate for row in rows},
+        "inference": [row._asdict() for row in rows if row.std_error is not None],
+        "joint_tests": [test._asdict() for test in joint_tests(result, estimate)],
+    }

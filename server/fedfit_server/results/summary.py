@@ -1,0 +1,222 @@
+"""A result as an analyst reads it, in a terminal, a notebook, the report and the dashboard."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from markupsafe import Markup
+
+from fedfit_server.results import export
+from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
+from fedfit_server.results.result import Estimate, Result
+from fedfit_server.results.statistics import Coefficient, coefficients, joint_tests
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_ROWS = 200
+MAX_SITES = 20
+MAX_GRID = (40, 10)
+
+_LOSSES = {"huber": "Huber", "squared": "Least-squares", "quantile": "Quantile"}
+_PENALTIES = {
+    None: "none",
+    "lasso": "lasso",
+    "scad": "SCAD",
+    "mcp": "MCP",
+    "nuclear": "nuclear norm",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, show it in a notebook, or export it. `level` is that of the intervals."""
+
+    result: Result
+    level: float = 0.95
+
+    def __repr__(self) -> str:
+        return as_text(self.sections(), alerts(self.result))
+
+    def html(self) -> Markup:
+        """A fragment with no style or script of its own. See templates/summary.css."""
+        template = templates().get_template("summary.html")
+        return Markup(template.render(sections=self.sections(), alerts=alerts(self.result)))
+
+    def _repr_html_(self) -> str:
+        return f"<style>{templates().get_template('summary.css').render()}</style>{self.html()}"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Every coefficient, indexed by term; by quantile and term if there are several."""
+        import pandas as pd
+
+        index = ["quantile", "term"] if len(self.result.estimates) > 1 else ["term"]
+        frame = pd.DataFrame(export.records(self.result, self.level)).set_index(index)
+        return frame.astype(float).astype({"converged": bool})
+
+    def to_csv(self) -> str:
+        return export.to_csv(self.result, self.level)
+
+    def to_json(self) -> str:
+        return export.to_json(self.result, self.level)
+
+    def sections(self) -> list[Section]:
+        result = self.result
+        head = Section(title(result), _overview(result))
+        fits = [self._fit(estimate) for estimate in result.estimates]
+        if len(fits) == 1:
+            facts, remarks = head.facts | fits[0].facts, fits[0].remarks + result.notes
+            return [Section(head.title, facts, fits[0].tables, remarks)]
+        # What holds for every quantile is said once.
+        shared = [r for r in fits[0].remarks if all(r in fit.remarks for fit in fits)]
+        for fit in fits:
+            fit.remarks[:] = [remark for remark in fit.remarks if remark not in shared]
+        notes = shared + result.notes
+        return [head, *fits] + [Section("Notes", remarks=notes)] * bool(notes)
+
+    def _fit(self, estimate: Estimate) -> Section:
+        result = self.result
+        rows = coefficients(result, estimate, self.level)
+        section = Section(f"Quantile {estimate.quantile}", _settings(result, estimate))
+        if len(result.shape) == 2 and estimate.inference is None:
+            _add_matrix(section, result, estimate)
+        else:
+            if result.plan.study.penalty_for(result.shape):
+                rows = [row for row in rows if row.estimate or row.std_error is not None]
+            section.tables.append(_coefficient_table(rows[:MAX_ROWS], estimate, self.level))
+            if len(rows) > MAX_ROWS:
+                section.remarks.append(f"The first {MAX_ROWS} rows are shown; exports have all.")
+        _add_inference(section, result, estimate)
+        return section
+
+
+def title(result: Result) -> str:
+    study = result.plan.study
+    kind = f"{_LOSSES[study.loss]}{' matrix' * (len(result.shape) == 2)} regression"
+    return f"{study.name} ({kind})" if study.name else kind
+
+
+def alerts(result: Result) -> list[str]:
+    """One sentence or two for each estimate that did not converge."""
+    several = len(result.estimates) > 1
+    return [
+        f"NOT CONVERGED{f' at quantile {e.quantile}' * several}: do not rely on these numbers."
+        + f" {_sentence(e.reason)}" * bool(e.reason)
+        for e in result.estimates
+        if not e.converged
+    ]
+
+
+def _sentence(text: str) -> str:
+    """Only a plain word takes a capital: a setting's name keeps its spelling."""
+    first = text.split(" ", 1)[0]
+    return (text[0].upper() + text[1:] if first.isalpha() else text).removesuffix(".") + "."
+
+
+def _overview(result: Result) -> dict[str, str]:
+    study, sites = result.plan.study, result.sites
+    facts = {}
+    if study.formula:
+        facts["Formula"] = study.formula
+    if study.matrix:
+        facts["Response"] = study.matrix.response
+    if len(result.shape) == 2:
+        facts["Covariates"] = "{} × {} matrices".format(*result.shape)
+    facts["Observations"] = f"{result.rows:,}"
+    more = f" and {len(sites) - MAX_SITES:,} more" * (len(sites) > MAX_SITES)
+    facts["Sites"] = f"{len(sites):,} ({', '.join(sites[:MAX_SITES])}{more})"
+    facts["Method"] = f"{study.method}, {count(len(result.rounds), 'round')} in all"
+    facts["Converged"] = "yes" if result.converged else "NO"
+    return facts
+
+
+def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
+    study = result.plan.study
+    facts = {}
+    if estimate.quantile is not None and len(result.estimates) == 1:
+        facts["Quantile"] = str(estimate.quantile)
+    if estimate.threshold is not None:
+        origin = "adaptive: it grows with the sample, so the fit targets the mean"
+        if study.threshold != "auto":
+            origin = "given: with skewed errors the fit does not target the mean"
+        facts["Threshold"] = f"{estimate.threshold:.4g} ({origin})"
+    if estimate.bandwidth is not None:
+        origin = "from the data" if study.bandwidth == "auto" else "given"
+        facts["Bandwidth"] = (
+            f"{estimate.bandwidth:.4g} ({origin if estimate.bandwidth else 'exact check loss'})"
+        )
+    penalty = study.penalty_for(result.shape)
+    if penalty and estimate.alpha is not None:
+        origin = "given" if isinstance(study.alpha, float) else "from the data"
+        origin = "cross-validated" if estimate.tuning else origin
+        facts["Penalty"] = f"{_PENALTIES[penalty]}, alpha {estimate.alpha:.4g} ({origin})"
+    if penalty and penalty != "nuclear":
+        used = np.count_nonzero(estimate.coef)
+        facts["Selected"] = f"{used:,} of {count(len(estimate.coef), 'column')}"
+    if held := estimate.held_out:
+        errors = f"RMSE {held.rmse:.4g}, MAE {held.mae:.4g}"
+        errors += f", check loss {held.check_loss:.4g}" * (study.loss == "quantile")
+        facts["Held out"] = f"{errors} on {count(held.rows, 'observation')}"
+    return facts
+
+
+def _add_matrix(section: Section, result: Result, estimate: Estimate) -> None:
+    matrix, rank = estimate.coef.reshape(result.shape), result.rank(estimate)
+    section.facts["Intercept"] = number(estimate.intercept)
+    section.facts["Rank"] = f"{rank} of {min(result.shape)}"
+    if rank:
+        values = [f"{value:.4g}" for value in np.linalg.svdvals(matrix)[: min(rank, 10)]]
+        section.facts["Singular values"] = ", ".join(values + ["..."] * (rank > 10))
+    if np.less_equal(result.shape, MAX_GRID).all():
+        down, across = result.axes()
+        cells = [
+            [label, *(f"{v:.3g}" for v in row)] for label, row in zip(down, matrix, strict=True)
+        ]
+        section.tables.append(Table(["", *across], cells))
+    else:
+        section.remarks.append("The matrix is too large to print: plot it, or export it.")
+
+
+def _coefficient_table(rows: list[Coefficient], estimate: Estimate, level: float) -> Table:
+    columns = {"": [row.term for row in rows], "coef": [number(row.estimate) for row in rows]}
+    if inference := estimate.inference:
+        letter, tail = "z" if inference.clusters is None else "t", (1 - level) / 2
+        if inference.conditional:
+            columns["refit"] = [number(row.refit) for row in rows]
+        columns["std err"] = [number(row.std_error) for row in rows]
+        columns[letter] = [_statistic(row.statistic) for row in rows]
+        columns[f"P>|{letter}|"] = [_p_value(row.p_value) for row in rows]
+        columns[f"[{tail:.6g}"] = [number(row.lower) for row in rows]
+        columns[f"{1 - tail:.6g}]"] = [number(row.upper) for row in rows]
+    return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _add_inference(section: Section, result: Result, estimate: Estimate) -> None:
+    inference = estimate.inference
+    if inference is None:
+        if estimate.no_inference:
+            section.remarks.append(f"No standard errors. {_sentence(estimate.no_inference)}")
+        return
+    name, kind = "chi2", "robust to unequal variances"
+    if inference.clusters is not None:
+        name, kind = "F", f"clustered on {count(inference.clusters, 'patient')}"
+    if tests := joint_tests(result, estimate)[:MAX_ROWS]:
+        rows = [[t.term, _statistic(t.statistic), str(t.df), _p_value(t.p_value)] for t in tests]
+        section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))
+    section.remarks.append(f"Standard errors are sandwich estimates, {kind}.")
+    if inference.conditional:
+        section.remarks.append(
+            "Standard errors, tests and intervals belong to a refit of the selected columns "
+            "without penalty. They are conditional on the selection, which used the same data, "
+            "so they may be too optimistic."
+        )
+
+
+def _statistic(value: float | None) -> str:
+    return f"{value:.2f}" if value is not None and abs(value) < 1e6 else number(value)
+
+
+def _p_value(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
