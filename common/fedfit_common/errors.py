@@ -3,6 +3,8 @@
 FedfitError
 ├── StudyError        the study's settings are wrong
 ├── DataError         the data cannot be read, or does not suit the study
+├── SettingsError     a service's settings or stored state are wrong
+├── BadRequest        a message breaks the protocol or a limit
 ├── Cancelled         the analyst stopped the run
 ├── ServerError       a deployed server declined a call, or could not be reached
 └── SiteError         one site did not answer; names it
@@ -39,6 +41,15 @@ class DataError(FedfitError, ValueError):
     def __init__(self, message: str, private: str = "") -> None:
         super().__init__(message)
         self.private = private
+
+
+class SettingsError(FedfitError, ValueError):
+    code = "settings"
+
+
+class BadRequest(FedfitError):
+    code = "request"
+    status = 422
 
 
 class Cancelled(FedfitError):
@@ -90,6 +101,15 @@ class Refused(SiteError):
 class UnknownStudy(SiteError):
     code = "unknown_study"
     status = 404
+
+
+def blame(site: str, error: FedfitError) -> FedfitError:
+    """The error that a site raised, as the server should see it: naming that site."""
+    if isinstance(error, DataError):
+        return DataError(f"site {site}: {error}", error.private)
+    if isinstance(error, StudyError):
+        return StudyError(f"site {site}: {error}")
+    return error if isinstance(error, SiteError) else SiteError(site, str(error))
 
 
 def explain(error: ValidationError) -> str:

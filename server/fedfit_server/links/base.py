@@ -14,6 +14,8 @@ class Parcel:
     """A request, encoded at most once however many sites receive it."""
 
     request: Request
+    timeout: float = 60
+    """How long one attempt may take, in seconds."""
 
     @cached_property
     def body(self) -> bytes:

@@ -1,14 +1,158 @@
-"""Gets one request to all sites at once, and waits for every reply."""
+"""Gets one request to all sites at once, and waits for every reply, within limits."""
 
-from collections.abc import Sequence
+import random
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Literal
 
+from fedfit_common.errors import Cancelled, Pending, Unreachable
 from fedfit_common.messages.envelope import Request
 from fedfit_server.links.base import Delivery, Link, Parcel
 
+SLOW_SECONDS = 2
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2
+
+
+@dataclass(frozen=True)
+class Patience:
+    """Seconds to wait: for one attempt, for a site that is away, and for a steward's approval."""
+
+    attempt: float = 60
+    outage: float = 600
+    approval: float = 3600
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a round waits for a site, since when, and until when at most (epoch seconds)."""
+
+    reason: Literal["slow", "outage", "approval"]
+    cause: str
+    since: float
+    until: float
+
 
 class Courier:
+    """Serves one run. `on_wait` hears of each change in who is waited for, and {} at the end."""
+
+    def __init__(
+        self,
+        patience: Patience | None = None,
+        on_wait: Callable[[dict[str, Wait]], None] | None = None,
+    ) -> None:
+        self.patience = patience or Patience()
+        self._on_wait = on_wait
+        self._waits: dict[str, Wait] = {}
+        self._cancelled = False
+        self._news: SimpleQueue[None] = SimpleQueue()
+
+    def cancel(self) -> None:
+        """From any thread. The round under way, or else the next, raises Cancelled."""
+        self._cancelled = True
+        self._news.put(None)
+
     def gather(self, links: Sequence[Link], request: Request) -> dict[str, Delivery]:
         """A delivery for each site, in the order of `links`. Never fewer."""
-        parcel = Parcel(request)
-        futures = {link.name: link.submit(parcel) for link in links}
-        return {name: future.result() for name, future in futures.items()}
+        self._check_cancelled()
+        parcel = Parcel(request, self.patience.attempt)
+        if all(link.hosted for link in links):  # nothing can be away, and nobody could approve
+            futures = {link.name: link.submit(parcel) for link in links}
+            return {name: future.result() for name, future in futures.items()}
+
+        def wake(future: Future[Delivery]) -> None:
+            # Each wake-up costs a thread switch, so only the last reply or a failure causes one.
+            if future.cancelled() or future.exception() or all(e.future.done() for e in errands):
+                self._news.put(None)
+
+        errands: list[_Errand] = []
+        errands.extend(_Errand(link, parcel, self.patience, wake) for link in links)
+        try:
+            self._await(errands)
+        finally:
+            for errand in errands:
+                errand.future.cancel()
+            self._announce({})
+        return {errand.link.name: errand.future.result() for errand in errands}
+
+    def _await(self, errands: list["_Errand"]) -> None:
+        while errands := [errand for errand in errands if not errand.advance()]:
+            self._announce({e.link.name: e.wait for e in errands if e.wait})
+            pause = min(errand.due for errand in errands) - time.monotonic()
+            try:
+                self._news.get(timeout=min(max(pause, 0), 0.25))
+            except Empty:
+                pass
+            self._check_cancelled()
+
+    def _announce(self, waits: dict[str, Wait]) -> None:
+        if waits != self._waits and self._on_wait:
+            self._on_wait(waits)
+        self._waits = waits
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled("the run was cancelled")
+
+
+class _Errand:
+    """One site's attempts at one request."""
+
+    def __init__(
+        self,
+        link: Link,
+        parcel: Parcel,
+        patience: Patience,
+        wake: Callable[[Future[Delivery]], None],
+    ) -> None:
+        self.link = link
+        self.wait: Wait | None = None
+        self._parcel = parcel
+        self._patience = patience
+        self._wake = wake
+        self._pause = FIRST_PAUSE
+        self._waiting_since = time.monotonic()
+        self._attempt()
+
+    def advance(self) -> bool:
+        """Do what is due, and say whether the reply is in. Raises what waiting cannot cure."""
+        now = time.monotonic()
+        if self._resting:
+            if now >= self.due:
+                self._attempt()
+        elif self.future.done():
+            try:
+                self.future.result()
+            except (Unreachable, Pending) as error:
+                self._rest(error)
+            else:
+                return True
+        elif now >= self.due and self.future.cancel():
+            self._rest(Unreachable(self.link.name, f"no reply in {self._patience.attempt:g} s"))
+        elif not self.wait and now - self._waiting_since > SLOW_SECONDS:
+            since = time.time() - (now - self._waiting_since)
+            until = since + max(self._patience.attempt, self._patience.outage)
+            self.wait = Wait("slow", "it has not answered yet", since, until)
+        return False
+
+    def _attempt(self) -> None:
+        self._resting = False
+        self.due = time.monotonic() + self._patience.attempt
+        self.future = self.link.submit(self._parcel)
+        self.future.add_done_callback(self._wake)
+
+    def _rest(self, error: Unreachable | Pending) -> None:
+        now, pending = time.monotonic(), isinstance(error, Pending)
+        limit = self._patience.approval if pending else self._patience.outage
+        if self.wait and pending != (self.wait.reason == "approval"):  # each has its own clock
+            self.wait, self._waiting_since = None, now
+        waited = now - self._waiting_since
+        if waited >= limit:
+            raise type(error)(error.site, f"{error.cause} (gave up after {waited:.0f} s)")
+        since = self.wait.since if self.wait else time.time() - waited
+        self.wait = Wait("approval" if pending else "outage", error.cause, since, since + limit)
+        self._resting = True
+        self.due = now + min(self._pause * random.uniform(1, 1.25), limit - waited)
+        self._pause = min(2 * self._pause, LONGEST_PAUSE)

@@ -1,0 +1,10 @@
+"""Which hosts are this machine, and so need neither TLS nor a proxy."""
+
+import ipaddress
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

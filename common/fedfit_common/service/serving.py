@@ -1,0 +1,71 @@
+"""Runs an ASGI application on uvicorn until a signal stops it."""
+
+import logging
+import signal
+import socket
+import ssl
+from collections.abc import Callable
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from fedfit_common.errors import SettingsError
+from fedfit_common.messages.service import MAX_REPLY_BYTES
+from fedfit_common.service.settings import ServiceSettings
+
+KEEP_ALIVE_SECONDS = 75
+SHUTDOWN_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    on_stop: Callable[[], None] | None = None
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.on_stop:
+            self.on_stop()
+        await super().shutdown(sockets)
+
+
+def serve(
+    app: ASGIApp, settings: ServiceSettings, on_stop: Callable[[], None] | None = None
+) -> None:
+    """`on_stop` runs in the event loop when shutdown begins, to end what would hold it up."""
+    config = uvicorn.Config(
+        app,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        ws_max_size=MAX_REPLY_BYTES,
+        ws_per_message_deflate=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+    )
+    try:
+        config.load()
+    except ssl.SSLError as error:
+        raise SettingsError(
+            f"{settings.tls_cert} and {settings.tls_key} are not a certificate and its key "
+            f"in PEM format ({error.reason or error})"
+        ) from None
+    server = _Server(config)
+    server.on_stop = on_stop
+    # uvicorn raises the signal again once it has shut down; a stop that was asked for is a success.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    with _listen(settings) as listener:
+        bound = settings.model_copy(update={"port": listener.getsockname()[1]})
+        log.info("listening", extra={"url": bound.origin})
+        server.run([listener])
+    log.info("stopped")
+
+
+def _listen(settings: ServiceSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise SettingsError(f"cannot listen on {settings.origin}: {error.strerror}") from None

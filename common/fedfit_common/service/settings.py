@@ -1,0 +1,55 @@
+"""The settings that every service has. Flags win over the environment, and that over a file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, FilePath, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic_settings import SettingsError as UnreadableVariable
+
+from fedfit_common.errors import SettingsError, explain
+from fedfit_common.service.hosts import is_loopback
+
+
+class ServiceSettings(BaseSettings):
+    model_config = SettingsConfigDict(extra="forbid", frozen=True, env_ignore_empty=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    ca: FilePath | None = Field(None, description="Trust this authority in place of public ones.")
+    insecure: bool = Field(False, description="Allow plain HTTP beyond loopback.")
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = Field("auto", description="Text on a terminal.")
+
+    @classmethod
+    def load(cls, file: Path | None = None, **flags: Any) -> Self:
+        """Flags that are None were not given."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        try:
+            stored = tomllib.loads(file.read_text("utf-8")) if file else {}
+            return cls(**{**stored, **EnvSettingsSource(cls)(), **given})
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise SettingsError(f"{file} is not valid TOML: {error}") from None
+        except ValidationError as error:
+            raise SettingsError(explain(error)) from None
+        except UnreadableVariable as error:
+            raise SettingsError(f"{error}; write lists and tables as JSON") from None
+
+    @model_validator(mode="after")
+    def _tls_beyond_loopback(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together")
+        if not (self.tls_cert or self.insecure or is_loopback(self.host)):
+            raise ValueError(
+                f"listening on {self.host} needs tls_cert and tls_key (`fedfit certs` makes "
+                "them), or insecure where something else secures the network"
+            )
+        return self
+
+    @property
+    def origin(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls_cert else 'http'}://{host}:{self.port}"
