@@ -26,3 +26,4 @@ class LocalFit(DesignQuestion):
     penalty: Literal["lasso", "nuclear"] = "lasso"
     fixed: Indices = Field(description="Entries of theta that stay at zero.")
     gradient: Array | None = Field(None, description="A mean over rows, in theta.")
+    tol: float = Field(1e-6, ge=1e-10, lt=1, description="Of the solver's relative residuals.")
