@@ -1,0 +1,44 @@
+"""The weighted lasso on a quadratic, solved exactly by guessing signs (Lee et al., NIPS 2006)."""
+
+import numpy as np
+
+from fedfit_common.schema import Array
+
+# Relative to the diagonal. It lets a singular system point along its flat direction.
+_RIDGE = 1e-13
+
+
+class Unbounded(ArithmeticError):
+    """The objective falls without end along a direction that has no curvature."""
+
+
+def weighted_lasso(hessian: Array, linear: Array, slopes: Array, start: Array) -> Array:
+    """Minimise x'Hx/2 − linear·x + Σ slopes·|x|, for H positive semi-definite, from `start`."""
+    diagonal = hessian.diagonal()
+    ridge = _RIDGE * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
+    hessian = hessian + np.diag(ridge)
+    x, free = start.copy(), slopes == 0
+    signs = np.sign(x)
+    for _ in range(100 + 20 * len(x)):
+        active = (free | (signs != 0)).nonzero()[0]
+        goal = np.zeros(len(x))
+        system = hessian.take(active, 0).take(active, 1)
+        goal[active] = np.linalg.solve(system, (linear - slopes * signs)[active])
+        flipped = ((goal * signs < 0) & ~free).nonzero()[0]
+        if len(flipped):  # walk towards the goal until the first coefficient reaches zero
+            reach = x[flipped] / (x[flipped] - goal[flipped])
+            x += reach.min() * (goal - x)
+            first = flipped[reach == reach.min()]
+            x[first] = signs[first] = 0
+            continue
+        x = goal
+        pull = linear - hessian @ x
+        excess = np.abs(pull) - slopes * (1 + 1e-10)
+        excess[active] = 0
+        entering = np.argsort(-excess)[: min(np.count_nonzero(excess > 0), 5 + len(active))]
+        if not len(entering):
+            break
+        signs[entering] = np.sign(pull[entering])
+    if ridge @ x**2 > 0.5 * (x @ hessian @ x):
+        raise Unbounded
+    return x
