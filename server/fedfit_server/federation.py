@@ -78,7 +78,7 @@ class Federation:
         try:
             questions = next(dialogue)
             while True:
-                questions = dialogue.send(self.exchange(questions).sums)
+                questions = dialogue.send(self.exchange(questions).sums if questions else [])
         except StopIteration as end:
             outcome: T = end.value
             return outcome

@@ -66,6 +66,11 @@ class Problem:
         limits = (facts.get("hessian_limit", np.inf) for facts in self.facts.values())
         return min(cast(float, limit) for limit in limits)
 
+    @property
+    def resolution(self) -> float:
+        """Changes in the fitted values below this are lost to rounding."""
+        return 1e-15 * abs(self.location) + 1e-13 * self.spread
+
     def start(self) -> Array:
         return np.append(self.location, np.zeros(len(self.unit)))
 

@@ -1,7 +1,78 @@
-from fedfit_server.federation import Federation
+"""The default method: Newton steps on a surrogate of the pooled loss, to the pooled optimum.
+
+    pilot      finds the residuals' scale, which sets the threshold or bandwidth
+    course     takes one estimate from there to the optimum; quantiles share rounds
+    tuning     cross-validates alpha
+    sandwich   adds standard errors
+
+All four move a `descent`, which minimises a `surrogate` built from some `curvature`.
+"""
+
+import numpy as np
+
+from fedfit_common.errors import StudyError
+from fedfit_server.federation import Federation, together
+from fedfit_server.methods.newton.course import Course, given_width, loss_at
+from fedfit_server.methods.newton.curvature import WorkingSet
+from fedfit_server.methods.newton.descent import Descent
+from fedfit_server.methods.newton.pilot import Pilot, locate, pilot_loss
+from fedfit_server.methods.newton.sandwich import infer
+from fedfit_server.methods.newton.tuning import cross_validate
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate
 
 
 def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
-    raise NotImplementedError
+    study = problem.study
+    if study.bandwidth == 0 and problem.guarded:
+        raise StudyError("bandwidth = 0 would single out rows, so it is only for your own data")
+    descent = Descent(problem, federation.report)
+    pilot = _start(federation, descent)
+    notes += _redundant_columns(descent)
+    courses = [Course(descent.fork(), pilot, quantile) for quantile in study.quantiles]
+
+    alpha = study.alpha if study.alpha is not None else "cv" * (problem.penalty == "nuclear")
+    tuned = problem.penalty is not None and alpha == "cv"
+    federation.phase = "tuning" if tuned else "fit"
+    federation.hold(together([course.begin() for course in courses]))
+    if tuned:
+        federation.hold(together([cross_validate(course) for course in courses]))
+        for course in courses:
+            course.descent.rounds = 0
+    federation.phase = "fit"
+    federation.hold(together([course.finish() for course in courses]))
+    estimates = [course.estimate() for course in courses]
+
+    wanted = study.standard_errors
+    if wanted or (wanted is None and problem.penalty is None and len(problem.shape) == 1):
+        federation.phase = "inference"
+        outcomes = federation.hold(together([infer(course) for course in courses]))
+        estimates = [
+            estimate.model_copy(update={"no_inference" if isinstance(o, str) else "inference": o})
+            for estimate, o in zip(estimates, outcomes, strict=True)
+        ]
+    return estimates
+
+
+def _start(federation: Federation, descent: Descent) -> Pilot | None:
+    """The first gradient and curvature; then a pilot fit, unless the study leaves nothing open
+    and its loss is smooth enough to start on."""
+    problem, width = descent.problem, given_width(descent.problem)
+    settled = problem.penalty is None or isinstance(problem.study.alpha, float)
+    if settled and problem.study.loss != "quantile" and (width or 0) >= problem.spread / 2:
+        federation.hold(descent.visit(descent.theta, loss_at(problem, 0.5, width or 0)))
+        return None
+    federation.hold(descent.visit(descent.theta, pilot_loss(problem.spread)))
+    federation.phase = "tuning"
+    return federation.hold(locate(descent))
+
+
+def _redundant_columns(descent: Descent) -> list[str]:
+    problem, source = descent.problem, descent.curvature
+    if problem.penalty or not isinstance(source, WorkingSet) or source.columns is None:
+        return []
+    names = problem.plan.names(problem.shape)
+    return [
+        f"{names[index]} is a combination of earlier columns, so it was dropped (coefficient 0)."
+        for index in np.setdiff1d(problem.free[1:].nonzero()[0], source.columns)
+    ]

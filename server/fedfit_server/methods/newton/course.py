@@ -1,0 +1,162 @@
+"""One estimate's way from the pilot fit to the optimum of the study's own objective."""
+
+import math
+from statistics import NormalDist
+
+from fedfit_common.losses import Huber, Loss, Quantile, Squared
+from fedfit_common.penalties import Penalty
+from fedfit_common.schema import Array
+from fedfit_server.federation import Dialogue
+from fedfit_server.methods import defaults
+from fedfit_server.methods.newton.descent import Descent
+from fedfit_server.methods.newton.pilot import Pilot, penalty_at
+from fedfit_server.problem import Problem
+from fedfit_server.results.result import Estimate, Tuning
+
+_NARROWING = 4
+_EXACT = 1e-9
+"""The bandwidth, in residual scales, that stands for zero. The check loss is then within
+0.4 bandwidths of its least value."""
+
+
+def loss_at(problem: Problem, quantile: float, width: float) -> Loss:
+    """The study's loss, with this threshold or bandwidth."""
+    match problem.study.loss:
+        case "huber":
+            return Huber(threshold=width)
+        case "quantile":
+            return Quantile(quantile=quantile, bandwidth=width)
+        case "squared":
+            return Squared()
+
+
+def given_width(problem: Problem) -> float | None:
+    study = problem.study
+    width = {"huber": study.threshold, "quantile": study.bandwidth, "squared": math.inf}[study.loss]
+    return None if isinstance(width, str) else width
+
+
+def tolerance(problem: Problem) -> float:
+    if problem.study.tol:
+        return problem.study.tol
+    if not problem.guarded:
+        return 1e-8 if problem.penalty else 1e-12
+    # Further steps would use up the sites' room for exposure and change nothing that matters:
+    # a gap of 0.001/N is a step of 0.03 standard errors.
+    return 1e-7 if problem.penalty else 1e-3 / problem.rows
+
+
+class Course:
+    def __init__(self, descent: Descent, pilot: Pilot | None, quantile: float) -> None:
+        self.descent = descent
+        self.problem = problem = descent.problem
+        self.pilot = pilot
+        self.quantile = quantile
+        self.tuning: Tuning | None = None
+        self.theta = descent.theta
+        self.reason = ""
+        alpha = problem.study.alpha
+        self.alpha = alpha if isinstance(alpha, float) else None
+        self.width = self.goal = given_width(problem) or 0.0
+        if pilot is not None:
+            self._choose_widths(pilot)
+
+    def _choose_widths(self, pilot: Pilot) -> None:
+        """`goal` is the final threshold or bandwidth, and `width` the one to start with."""
+        problem, scale = self.problem, pilot.scale
+        smooth = defaults.bandwidth(scale, problem.rows, pilot.size)
+        if given_width(problem) == 0:
+            self.goal = max(_EXACT * scale, 1e2 * problem.resolution)
+        elif given_width(problem) is None and problem.study.loss == "quantile":
+            self.goal = smooth
+        elif given_width(problem) is None:
+            # Where many responses are exactly zero, the others are data and not outliers.
+            # Each of those others has the pilot's largest squared score, 1/4.
+            tied = pilot.collapsed and 4 * self.descent.score2 > 0.2
+            self.goal = defaults.threshold(
+                problem.spread if tied else scale, problem.rows, pilot.size
+            )
+        self.width = max(self.goal, smooth)
+        if pilot.collapsed and self.quantile != 0.5:
+            self.width = max(self.goal, problem.spread / 2)
+
+    @property
+    def loss(self) -> Loss:
+        return loss_at(self.problem, self.quantile, self.width)
+
+    def begin(self) -> Dialogue[None]:
+        """Take the pilot's last step, and take up the study's loss there."""
+        descent, problem = self.descent, self.problem
+        if self.pilot is not None:
+            theta = self.pilot.proposal.target.copy()
+            theta[0] += problem.free[0] * self.pilot.scale * NormalDist().inv_cdf(self.quantile)
+            descent.moved = self.pilot.proposal.length
+            descent.scale = max(descent.scale, self.width if self.width > self.goal else 0)
+            sharp = descent.wants_hessian(self.loss, slow=True)
+            yield from descent.visit(theta, self.loss, sharp=sharp)
+        self.weight = descent.weight
+        if self.alpha is None:
+            score2 = descent.score2
+            if problem.study.loss == "quantile":
+                score2 = self.quantile * (1 - self.quantile)
+            self.alpha = defaults.alpha(problem, score2, problem.rows)
+
+    def penalty(self, alpha: float | None = None) -> Penalty:
+        assert self.alpha is not None
+        return penalty_at(self.problem, self.problem.penalty, alpha or self.alpha, self.weight)
+
+    def finish(self) -> Dialogue[None]:
+        """Narrow the loss in stages to its goal, then converge."""
+        descent, problem, tol = self.descent, self.problem, tolerance(self.problem)
+        limit = problem.study.max_rounds or (2000 if self.width > self.goal else 500)
+        earlier: tuple[float, Array] | None = None
+        while self.width > self.goal and descent.rounds < limit:
+            proposal = yield from descent.converge(self.penalty(), 1e-3 / problem.rows, limit)
+            if self._smooth_enough() or descent.rounds >= limit:
+                break
+            width, theta = self.width, proposal.target
+            self.width = max(width / _NARROWING, self.goal)
+            guess = theta
+            if earlier is not None:  # for narrow kernels the solution is linear in the bandwidth
+                guess = theta + (theta - earlier[1]) * (width - self.width) / (earlier[0] - width)
+                guess *= theta != 0
+            earlier = width, theta
+            yield from descent.visit(guess, self.loss, sharp=True)
+            descent.radius = 2 * width
+        proposal = yield from descent.converge(self.penalty(), tol, limit)
+        self.theta = descent.theta
+        if proposal.complete and proposal.gap <= tol and self.width <= self.goal:
+            self.theta = proposal.target
+        else:
+            self.reason = (
+                f"Stopped after {descent.rounds} fitting round{'s' * (descent.rounds != 1)}, "
+                "short of the optimum. Raise max_rounds."
+            )
+
+    def _smooth_enough(self) -> bool:
+        """Off the tied rows that collapsed the scale, the density sets an automatic bandwidth."""
+        if self.pilot is None or given_width(self.problem) is not None:
+            return False
+        normal = NormalDist()
+        scale = normal.pdf(normal.inv_cdf(self.quantile)) / self.descent.weight
+        if self.width > 2 * defaults.bandwidth(scale, self.problem.rows, self.pilot.size):
+            return False
+        self.goal = self.width
+        return True
+
+    def estimate(self) -> Estimate:
+        problem, loss = self.problem, self.problem.study.loss
+        intercept, coef = problem.original(self.theta)
+        width = self.width if given_width(problem) is None else given_width(problem)
+        return Estimate(
+            intercept=intercept,
+            coef=coef,
+            converged=not self.reason,
+            reason=self.reason,
+            quantile=self.quantile if loss == "quantile" else None,
+            threshold=width if loss == "huber" else None,
+            bandwidth=width if loss == "quantile" else None,
+            alpha=self.alpha if problem.penalty else None,
+            scale=None if self.pilot is None else self.pilot.scale,
+            tuning=self.tuning,
+        )

@@ -1,0 +1,181 @@
+"""Where the surrogate's curvature comes from. Each source is a sum over all sites' rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedfit_common.messages.envelope import Question
+from fedfit_common.messages.fitting import Covariances, Fold, Hessian, Point
+from fedfit_common.schema import Array, Indices
+from fedfit_server.federation import Dialogue
+from fedfit_server.methods.newton.spectrum import Full, Kronecker, Spectrum
+from fedfit_server.methods.newton.surrogate import Explicit, Goal, Implicit, Secant, Surrogate
+from fedfit_server.problem import Problem
+
+MAX_COLUMNS = 2000
+"""The widest Hessian to ask for."""
+MAX_MATRIX_CELLS = 1024
+"""Beyond it a matrix's eigendecomposition costs more than the rounds that it saves."""
+ALL_AT_ONCE = 64
+_CANDIDATES = 20
+
+
+@dataclass(frozen=True)
+class Curvature(ABC):
+    """The Gram matrix or a stand-in, times the mean curvature weight; or a weighted Hessian."""
+
+    problem: Problem
+    sharp: bool = False
+    """Whether it is weighted row by row, by the loss's curvature at a recent point."""
+
+    @abstractmethod
+    def refresh(
+        self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
+    ) -> Dialogue["Curvature"]:
+        """Ask for what the step after `target` will need, in at most one round, and for the
+        weighted Hessian `at` a point if one is given. Returns self if nothing was asked."""
+
+    @abstractmethod
+    def surrogate(self, weight: float, secants: Sequence[Secant]) -> Surrogate: ...
+
+    def covers(self, goal: Goal) -> bool:
+        """Whether every coefficient that would lower the objective is able to move."""
+        return True
+
+    def plain(self) -> "Curvature":
+        """Without row weights, which hold for one loss and point only."""
+        return replace(self, sharp=False)
+
+
+def hessians(
+    problem: Problem, points: Sequence[Point | None], columns: Indices | None, fold: Fold | None
+) -> Dialogue[list[Array]]:
+    """Sums over the fold, or all rows, divided by all rows."""
+    questions: list[Question] = [
+        Hessian(center=problem.center, at=at, columns=columns, fold=fold) for at in points
+    ]
+    answers = yield questions
+    return [problem.hessian(sums["hessian"], problem.rows, columns) for sums in answers]
+
+
+def choose(problem: Problem) -> Curvature:
+    """The first source that the problem's size and the sites' limits allow."""
+    width = len(problem.unit)
+    if problem.penalty == "nuclear":
+        return Spectral(problem, full=width <= min(MAX_MATRIX_CELLS, problem.hessian_limit))
+    if problem.penalty is None and width > min(MAX_COLUMNS, problem.hessian_limit):
+        return Spectral(problem)
+    return WorkingSet(problem)
+
+
+@dataclass(frozen=True)
+class WorkingSet(Curvature):
+    """Hessians on the columns in use and those closest to entering; on all, without a penalty."""
+
+    columns: Indices | None = None
+    gram: Array | None = None
+    hessian: Array | None = None
+
+    def covers(self, goal: Goal) -> bool:
+        if not goal.penalty.alpha:
+            return True
+        outside = np.abs(goal.gradient[1:])
+        outside[self.columns] = 0
+        return bool(outside.max(initial=0) <= goal.penalty.alpha)
+
+    def refresh(
+        self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
+    ) -> Dialogue[Curvature]:
+        problem, gram, columns = self.problem, self.gram, self.columns
+        limit = int(min(MAX_COLUMNS, problem.hessian_limit))
+        if columns is None:
+            columns, gram = problem.free[1:].nonzero()[0], None
+            if problem.penalty and len(columns) > min(ALL_AT_ONCE, limit):
+                return replace(self, columns=columns[:0], gram=np.ones((1, 1)))
+        elif goal is not None and not self.covers(goal):
+            used = (goal.theta[1:] != 0) | (target[1:] != 0)
+            count = int(used.sum())
+            if count >= limit:
+                return (yield from Spectral(problem).refresh(goal, target, at, fold))
+            rank = np.where(used, np.inf, np.abs(goal.gradient[1:]))
+            count = min(count + max(count, _CANDIDATES), limit, np.count_nonzero(rank))
+            columns, gram = np.sort(np.argpartition(-rank, count - 1)[:count]), None
+        points: list[Point | None] = [None] * (gram is None) + [at] * (at is not None)
+        if not points:
+            return self
+        matrices = yield from hessians(problem, points, columns, fold)
+        fresh = replace(
+            self,
+            sharp=at is not None,
+            columns=columns,
+            gram=matrices[0] if gram is None else gram,
+            hessian=matrices[-1],
+        )
+        return fresh.independent() if gram is None and not problem.penalty else fresh
+
+    def independent(self) -> "WorkingSet":
+        """Without the columns that are combinations of earlier ones."""
+        assert self.columns is not None and self.gram is not None and self.hessian is not None
+        gram, first = self.gram, int(not self.problem.free[0])
+        factor, keep = np.zeros_like(gram), np.ones(len(gram), dtype=bool)
+        for j in range(first, len(gram)):  # Cholesky's method, passing over zero pivots
+            rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+            keep[j] = rest[0] > 1e-11 * gram[j, j]
+            if keep[j]:
+                factor[j:, j] = rest / np.sqrt(rest[0])
+        both = np.ix_(keep, keep)
+        columns = self.columns[keep[1:]]
+        return replace(self, columns=columns, gram=gram[both], hessian=self.hessian[both])
+
+    def surrogate(self, weight: float, secants: Sequence[Secant]) -> Surrogate:
+        assert self.columns is not None and self.gram is not None
+        base = self.hessian if self.sharp and self.hessian is not None else weight * self.gram
+        free = slice(int(not self.problem.free[0]), None)
+        entries = np.append(0, self.columns + 1)[free]
+        return Explicit(entries, base[free, free], self.gram[free, free], secants)
+
+
+@dataclass(frozen=True)
+class Spectral(Curvature):
+    """Fetched once: the `full` Gram matrix, else the row and column covariances of matrices, else
+    the columns' variances. Secant updates make up the difference."""
+
+    full: bool = False
+    gram: Spectrum | None = None
+    hessian: Spectrum | None = None
+
+    def refresh(
+        self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
+    ) -> Dialogue[Curvature]:
+        if self.gram is None:
+            return replace(self, gram=(yield from self._gram(fold)))
+        if at is None or not self.full:
+            return self
+        [hessian] = yield from hessians(self.problem, [at], None, fold)
+        if not hessian[0, 0]:
+            return self.plain()
+        # A little of the Gram matrix keeps steps finite where no row has curvature.
+        assert isinstance(self.gram, Full)
+        gram = (self.gram.vectors * self.gram.values) @ self.gram.vectors.T
+        return replace(self, sharp=True, hessian=self._full(hessian / hessian[0, 0] + 1e-4 * gram))
+
+    def _gram(self, fold: Fold | None) -> Dialogue[Spectrum]:
+        problem = self.problem
+        if self.full:
+            [gram] = yield from hessians(problem, [None], None, fold)
+            return self._full(gram)
+        if len(problem.shape) == 1:
+            return Spectrum(np.append(1, problem.variance))
+        [sums] = yield [Covariances(center=problem.center, unit=problem.unit)]
+        return Kronecker.of(sums["rows"] / problem.rows, sums["columns"] / problem.rows)
+
+    def _full(self, matrix: Array) -> Full:
+        free = self.problem.free
+        return Full.of(matrix * np.outer(free, free))
+
+    def surrogate(self, weight: float, secants: Sequence[Secant]) -> Surrogate:
+        spectrum = self.hessian if self.sharp else self.gram
+        assert spectrum is not None
+        return Implicit(spectrum, weight, self.problem.free, secants)

@@ -1,0 +1,199 @@
+"""Trust-region proximal Newton on the pooled objective, one round for each trial point."""
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fedfit_common.losses import Loss, Quantile
+from fedfit_common.messages.envelope import Sums
+from fedfit_common.messages.fitting import Fold, Gradient
+from fedfit_common.penalties import Penalty
+from fedfit_common.schema import Array
+from fedfit_common.solvers.active_set import Unbounded
+from fedfit_server.federation import Dialogue, together
+from fedfit_server.methods import defaults
+from fedfit_server.methods.newton import curvature
+from fedfit_server.methods.newton.surrogate import Goal, Secant
+from fedfit_server.problem import Problem
+from fedfit_server.rounds import Progress
+
+_SECANTS = 30
+
+
+@dataclass(frozen=True)
+class Proposal:
+    goal: Goal
+    target: Array
+    gain: float
+    """The fall in the objective that the surrogate expects at the target."""
+    length: float
+    gap: float
+    """The fall that it expects with no limit on the step, relative to the objective's size."""
+    complete: bool
+    """Whether that gap takes every coefficient into account."""
+
+
+class Descent:
+    """Where one estimate stands. With a `fold`, sums cover its rows but are divided by all."""
+
+    loss: Loss
+    gradient: Array
+    score2: float
+    """The mean squared score."""
+    weight: float
+    """The mean curvature weight."""
+
+    def __init__(self, problem: Problem, report: Callable[[Progress], None]) -> None:
+        self.problem = problem
+        self.report = report
+        self.fold: Fold | None = None
+        self.theta = problem.start()
+        self.scale = problem.spread
+        self.curvature = curvature.choose(problem)
+        self.secants: list[Secant] = []
+        self.radius = math.inf
+        self.mean_loss = 0.0
+        self.moved = 0.0
+        self.rounds = 0
+
+    def fork(self) -> "Descent":
+        twin = copy.copy(self)
+        twin.rounds = 0
+        return twin
+
+    def restrict(self, fold: Fold) -> None:
+        """Go on with these rows only, unseen. Guarded sites share one curvature among folds."""
+        self.fold, self.report = fold, lambda _: None
+        if not self.problem.guarded:
+            self.curvature = replace(self.curvature, gram=None)
+
+    def visit(self, theta: Array, loss: Loss, *, sharp: bool = False) -> Dialogue[None]:
+        """Move to theta and take up this loss, whatever becomes of the objective."""
+        sums, self.curvature = yield from self._ask(theta, loss, None, sharp=sharp, measure=True)
+        self._adopt(theta, loss, sums, sharp)
+        self.radius = 10 * max(self.scale, self.moved)
+
+    def propose(self, penalty: Penalty, tol: float) -> Proposal:
+        # Scores over curvature is about the mean loss, but no outlier inflates it.
+        size = self.score2 / (2 * self.weight) + penalty.value(self.theta[1:])
+        size = max(size, self.weight * self.problem.resolution**2 / tol)
+        goal = Goal(self.theta, self.gradient, penalty, tol * size)
+        model = self.curvature.surrogate(self._secant_weight(), self.secants)
+        damping, gap = 1e-10 * self.weight, None
+        while True:
+            target, length, bend = self.theta, math.inf, 0.0
+            with contextlib.suppress(Unbounded):
+                target = model.minimise(goal, damping)
+                length = model.length(target - self.theta)
+                bend = model.quadratic(target - self.theta) / length**2 if length else 0
+            gain = model.gain(goal, target)
+            if gap is None:
+                gap = abs(gain) / size if length < math.inf else 1.0
+            if length <= self.radius:
+                complete = model.solved and self.curvature.covers(goal)
+                return Proposal(goal, target, gain, length, gap, complete)
+            damping = (damping + bend) * min(1.2 * length / self.radius, 100) - bend
+
+    def attempt(self, proposal: Proposal, loss: Loss, *, sharp: bool = False) -> Dialogue[bool]:
+        """Move to the target, taking up `loss` there, if the present objective falls."""
+        target, goal, same = proposal.target, proposal.goal, loss == self.loss
+        sums, fresh = yield from self._ask(target, loss, goal, sharp=sharp, measure=not same)
+        step, change = target - self.theta, float(sums["change"]) / self.problem.rows
+        gradient = self.problem.gradient(sums["gradient"], self.problem.rows)
+        before, after = float(self.gradient @ step), float(gradient @ step)
+        if same and not before <= change <= after:  # convexity says that rounding spoilt it
+            change = (before + after) / 2
+        fall = goal.penalty.value(self.theta[1:]) - goal.penalty.value(target[1:]) - change
+        if proposal.gain > goal.precision and fall < 1e-4 * proposal.gain:
+            self.radius = proposal.length * max(proposal.gain / (2 * proposal.gain - fall), 0.1)
+            if fresh is not self.curvature:
+                self.curvature, self.secants = fresh.plain(), []
+            return False
+        if fall > proposal.gain / 2:
+            self.radius = max(self.radius, 3 * proposal.length)
+        secants = [*self.secants[-_SECANTS:], (step, gradient - self.gradient)]
+        kept = same and fresh is self.curvature
+        self.curvature, self.moved = fresh, proposal.length
+        self.mean_loss += change
+        self._adopt(target, loss, sums, sharp or same)
+        self.secants = secants if kept else []
+        return True
+
+    def converge(self, penalty: Penalty, tol: float, max_rounds: int) -> Dialogue[Proposal]:
+        """The last proposal. Its step is left to the caller, who may take it without a round."""
+        previous = math.inf
+        while True:
+            proposal = self.propose(penalty, tol)
+            self.show(proposal)
+            if (proposal.complete and proposal.gap <= tol) or self.rounds >= max_rounds:
+                return proposal
+            sharp = self.wants_hessian(self.loss, slow=proposal.gap > previous / 10)
+            previous = proposal.gap
+            yield from self.attempt(proposal, self.loss, sharp=sharp)
+
+    def wants_hessian(self, loss: Loss, *, slow: bool) -> bool:
+        """Row weights matter where most rows have no curvature. Each set of them costs a wide
+        Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
+        if not isinstance(loss, Quantile) and (loss != self.loss or self.weight > 0.6):
+            return False
+        cheap = not self.problem.guarded and isinstance(self.curvature, curvature.WorkingSet)
+        return cheap or slow or not self.curvature.sharp
+
+    def show(self, proposal: Proposal) -> None:
+        penalty, coef = proposal.goal.penalty, self.theta[1:]
+        objective = self.mean_loss + penalty.value(coef)
+        quantile = self.loss.quantile if isinstance(self.loss, Quantile) else None
+        self.report(Progress(objective, proposal.gap, self.moved, penalty.size(coef), quantile))
+
+    def _secant_weight(self) -> float:
+        """The multiple of the Gram matrix that best matches the latest step."""
+        if self.curvature.sharp or not self.secants:
+            return self.weight
+        step, change = self.secants[-1]
+        length = self.curvature.surrogate(1, []).length(step)
+        seen = float(step @ change) / length**2 if length else 0
+        return seen if 0.01 * self.weight < seen < 100 * self.weight else self.weight
+
+    def _ask(
+        self, theta: Array, loss: Loss, goal: Goal | None, *, sharp: bool, measure: bool
+    ) -> Dialogue[tuple[Sums, curvature.Curvature]]:
+        """One round: the gradient at theta, and whatever the curvature needs."""
+        problem, at = self.problem, self.problem.point(theta, loss)
+
+        def gradient() -> Dialogue[Sums]:
+            [sums] = yield [
+                Gradient(
+                    center=problem.center,
+                    at=at,
+                    baseline=None if goal is None else problem.point(self.theta, self.loss),
+                    scale=defaults.probe(self.scale) if measure else None,
+                    total=measure and not problem.guarded,
+                    fold=self.fold,
+                )
+            ]
+            return sums
+
+        fold = None if problem.guarded else self.fold
+        refresh = self.curvature.refresh(goal, theta, at if sharp else None, fold)
+        self.rounds += 1
+        sums, fresh = yield from together([gradient(), refresh])
+        return sums, fresh  # type: ignore[return-value]
+
+    def _adopt(self, theta: Array, loss: Loss, sums: Sums, keep_weights: bool) -> None:
+        problem, rows = self.problem, self.problem.rows
+        self.theta, self.loss, self.secants = theta, loss, []
+        self.gradient = problem.gradient(sums["gradient"], rows)
+        self.score2 = float(sums["score2"]) / rows
+        if not keep_weights:
+            self.curvature = self.curvature.plain()
+        if "loss" in sums:
+            self.mean_loss = float(sums["loss"]) / rows
+        if "spread" in sums:
+            spread = float(sums["spread"]) / float(sums.get("rows", rows) or 1)
+            scale = defaults.residual_scale(spread, defaults.probe(self.scale))
+            self.scale = max(scale, 1e3 * problem.resolution)
+            # Where no row has curvature, take what a slope that turns over ten scales would have.
+            floor = math.sqrt(self.score2) / (10 * self.scale) / rows
+            self.weight = max(float(sums["curvature"]) / rows, floor) or 1

@@ -1,0 +1,58 @@
+"""A rough robust fit that finds the scale of the residuals, from which the settings follow."""
+
+import math
+from dataclasses import dataclass
+
+from fedfit_common.losses import Quantile
+from fedfit_common.penalties import Lasso, Nuclear, Penalty, mcp, scad
+from fedfit_server.federation import Dialogue
+from fedfit_server.methods import defaults
+from fedfit_server.methods.newton.descent import Descent, Proposal
+from fedfit_server.problem import Problem
+
+
+@dataclass(frozen=True)
+class Pilot:
+    proposal: Proposal
+    """The step that the fit has yet to take."""
+    scale: float
+    size: int
+    """The number of coefficients that the data must pay for."""
+    collapsed: bool
+    """Whether the scale kept shrinking, because most residuals are exactly zero."""
+
+
+def penalty_at(problem: Problem, name: str | None, alpha: float, weight: float) -> Penalty:
+    if name == "nuclear":
+        return Nuclear(alpha, problem.shape)
+    if name in ("scad", "mcp") and alpha:
+        # Dividing by the curvature puts the knot in the coefficients' units.
+        return (scad if name == "scad" else mcp)(alpha, 0.2 * alpha / weight)
+    return Lasso(alpha if name else 0)
+
+
+def pilot_loss(scale: float) -> Quantile:
+    """The smoothed median, whatever the study's loss: its scores single out no row."""
+    return Quantile(quantile=0.5, bandwidth=scale / 2)
+
+
+def locate(descent: Descent) -> Dialogue[Pilot]:
+    """Alternate steps and scale estimates, from a descent that has visited `pilot_loss`."""
+    problem, asked = descent.problem, descent.problem.spread
+    # A lasso's shrinkage would inflate the residuals.
+    name = "scad" if problem.penalty in ("lasso", "mcp") else problem.penalty
+    accepted = True
+    for left in reversed(range(10 if problem.guarded else 30)):
+        alpha = defaults.alpha(problem, descent.score2, problem.rows)
+        proposal = descent.propose(penalty_at(problem, name, alpha, descent.weight), 1e-4)
+        descent.show(proposal)
+        scale = descent.scale
+        steady = abs(math.log(scale / asked)) < 0.25 and proposal.length < 0.3 * scale
+        # Columns that are only just entering do not move the scale.
+        if (steady and descent.rounds > 2 - 2 * proposal.complete) or not left:
+            break
+        loss = pilot_loss(scale) if accepted else descent.loss
+        accepted = yield from descent.attempt(proposal, loss)
+        asked = scale if accepted and loss != pilot_loss(asked) else asked
+    size = sum(problem.shape) if name == "nuclear" else 1 + int((proposal.target[1:] != 0).sum())
+    return Pilot(proposal, scale, size, not steady or scale <= 1e3 * problem.resolution)

@@ -1,0 +1,195 @@
+"""The quadratic model of the pooled loss, and its minimiser under a penalty."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from fedfit_common.penalties import Concave, Lasso, Penalty
+from fedfit_common.schema import Array, Indices
+from fedfit_common.solvers.active_set import weighted_lasso
+from fedfit_common.solvers.splitting import douglas_rachford
+from fedfit_server.methods.newton.spectrum import Spectrum
+
+Secant: TypeAlias = tuple[Array, Array]
+"""A step in theta, and the change in the gradient over it."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Minimise gradient·step + step'H·step/2 + penalty(theta + step), to within `precision`."""
+
+    theta: Array
+    gradient: Array
+    penalty: Penalty
+    precision: float
+
+
+class Surrogate(ABC):
+    """H, and a metric in which a step's length is about how far it moves the fitted values."""
+
+    solved = True
+    """Whether the latest minimisation met its precision."""
+
+    @abstractmethod
+    def times(self, step: Array) -> Array: ...
+
+    def quadratic(self, step: Array) -> float:
+        return float(step @ self.times(step))
+
+    @abstractmethod
+    def length(self, step: Array) -> float: ...
+
+    @abstractmethod
+    def _convex(self, goal: Goal, slopes: Array | None, start: Array, damping: float) -> Array:
+        """The minimiser under these lasso slopes, or under the goal's own penalty if none."""
+
+    def gain(self, goal: Goal, target: Array) -> float:
+        """How far the model expects the objective to fall."""
+        step = target - goal.theta
+        penalty = goal.penalty.value(target[1:]) - goal.penalty.value(goal.theta[1:])
+        return -float(goal.gradient @ step) - self.quadratic(step) / 2 - penalty
+
+    def minimise(self, goal: Goal, damping: float = 0) -> Array:
+        """With `damping` times the metric added to H."""
+        penalty, theta = goal.penalty, goal.theta
+        if not isinstance(penalty, Lasso):
+            return self._convex(goal, None, theta, damping)
+        lasso = self._convex(goal, np.append(0, penalty.slopes(0 * theta[1:])), theta, damping)
+        if not isinstance(penalty, Concave):
+            return lasso
+        # Starting from the lasso finds columns that a correlated neighbour stands in for.
+        # Starting from theta ensures descent.
+        fresh, local = (self._reweigh(goal, penalty, start, damping) for start in (lasso, theta))
+        better = self.gain(goal, fresh) > self.gain(goal, local) + goal.precision
+        return fresh if better else local
+
+    def _reweigh(self, goal: Goal, penalty: Concave, target: Array, damping: float) -> Array:
+        slopes = penalty.slopes(target[1:])
+        for _ in range(100):
+            target = self._convex(goal, np.append(0, slopes), target, damping)
+            slopes, before = penalty.slopes(target[1:]), slopes
+            if np.abs(slopes - before).max() <= 1e-6 * penalty.alpha:
+                break
+        return target
+
+
+def _corrections(times: Callable[[Array], Array], secants: Sequence[Secant], n: int) -> Array:
+    """BFGS updates as rows u: H = base + Σ ±uu', with signs alternating from +."""
+    rows = np.zeros((0, n))
+    for step, change in secants:
+        predicted = times(step) + (_signs(rows) * (rows @ step)) @ rows
+        seen, expected = float(step @ change), float(step @ predicted)
+        if expected <= 0:
+            continue
+        if seen < 0.1 * expected:  # Powell's damping keeps H positive definite
+            share = 0.9 * expected / (expected - seen)
+            change, seen = share * change + (1 - share) * predicted, 0.1 * expected
+        rows = np.vstack([rows, change / math.sqrt(seen), predicted / math.sqrt(expected)])
+    return rows
+
+
+def _signs(rows: Array) -> Array:
+    return 1.0 - 2 * (np.arange(len(rows)) % 2)
+
+
+class Explicit(Surrogate):
+    """H as an array on some `entries` of theta. The others are held at zero."""
+
+    def __init__(
+        self, entries: Indices, base: Array, metric: Array, secants: Sequence[Secant]
+    ) -> None:
+        inside = [(step[entries], change[entries]) for step, change in secants]
+        rows = _corrections(base.dot, inside, len(entries))
+        self.entries = entries
+        self.hessian = base + (rows.T * _signs(rows)) @ rows
+        self.metric = metric
+
+    def times(self, step: Array) -> Array:
+        product = np.zeros(len(step))
+        product[self.entries] = self.hessian @ step[self.entries]
+        return product
+
+    def length(self, step: Array) -> float:
+        return math.sqrt(max(step[self.entries] @ self.metric @ step[self.entries], 0))
+
+    def _convex(self, goal: Goal, slopes: Array | None, start: Array, damping: float) -> Array:
+        assert slopes is not None
+        entries, target = self.entries, np.zeros(len(start))
+        hessian = self.hessian + damping * self.metric
+        if not len(entries):
+            return target
+        theta, gradient = goal.theta[entries], goal.gradient[entries]
+        # Unpenalised entries are solved for as steps, which keeps their last digits.
+        origin = theta * (slopes[entries] == 0)
+        linear = hessian @ (theta - origin) - gradient
+        moved = weighted_lasso(hessian, linear, slopes[entries], start[entries] - origin)
+        target[entries] = origin + moved
+        return target
+
+
+class Implicit(Surrogate):
+    """H as `weight` times a spectrum, plus secant corrections. No d × d system is solved."""
+
+    def __init__(
+        self, spectrum: Spectrum, weight: float, free: np.ndarray, secants: Sequence[Secant]
+    ) -> None:
+        self.spectrum = spectrum
+        self.free = free
+        self.metric = np.maximum(spectrum.values, 1e-12 * spectrum.values.max())
+        self.base = weight * self.metric
+        rotated = [(spectrum.rotate(step), spectrum.rotate(change)) for step, change in secants]
+        self.rows = _corrections(self.base.__mul__, rotated, len(free))
+        self.signs = _signs(self.rows)
+
+    def times(self, step: Array) -> Array:
+        step = self.spectrum.rotate(step)
+        correction = (self.signs * (self.rows @ step)) @ self.rows
+        return self.spectrum.restore(self.base * step + correction)
+
+    def length(self, step: Array) -> float:
+        return math.sqrt(self.metric @ self.spectrum.rotate(step) ** 2)
+
+    def _inverse(self, diagonal: Array) -> Callable[[Array], Array]:
+        """Of the corrections plus this diagonal, by Woodbury's identity."""
+        scaled = self.rows / diagonal
+        core = np.linalg.solve(np.diag(self.signs) + scaled @ self.rows.T, scaled)
+
+        def solve(vector: Array) -> Array:
+            vector = self.spectrum.rotate(vector)
+            return self.spectrum.restore(vector / diagonal - (scaled @ vector) @ core)
+
+        return solve
+
+    def _convex(self, goal: Goal, slopes: Array | None, start: Array, damping: float) -> Array:
+        theta, gradient, base = goal.theta, goal.gradient, self.base + damping * self.metric
+        if not goal.penalty.alpha:
+            return np.asarray(theta - self._inverse(base)(gradient) * self.free)
+        rho = RHO(base, goal)
+        inverse, offset = self._inverse(base + rho), theta + gradient / rho
+
+        def prox(v: Array) -> Array:
+            if slopes is not None:
+                return np.asarray((v - v.clip(-slopes / rho, slopes / rho)) * self.free)
+            return np.append(v[0] * self.free[0], goal.penalty.prox(v[1:], 1 / rho))
+
+        def done(x: Array, mismatch: Array) -> bool:
+            COUNT[0] += 1
+            error = (base + rho) @ self.spectrum.rotate(mismatch) ** 2
+            return bool(error <= ETA[0] * max(goal.precision, ETA[1] * rho * ((x - theta) @ (x - theta))))
+
+        target, _, self.solved = douglas_rachford(
+            prox, lambda v: theta + rho * inverse(v - offset), start - gradient / rho, done
+        )
+        return target
+
+
+COUNT = [0]
+ETA = [0.01, 0.01]
+
+
+def RHO(base: Array, goal: Goal) -> float:
+    return float(np.exp(np.log(np.maximum(base, 1e-3 * base.mean())).mean()))
