@@ -1,22 +1,30 @@
 """A fitted model, however it was fitted."""
 
 import warnings
+from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fedfit import output
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.schema import Array
 from fedfit_server.results import plots
-from fedfit_server.results.result import Result
-from fedfit_server.results.summary import Summary, alerts
+from fedfit_server.results.result import Estimate, Result
+from fedfit_server.results.summary import Summary, alerts, title
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
 class Model:
-    """Making one from a fit that did not converge raises scikit-learn's ConvergenceWarning."""
+    """What `fedfit.fit`, `fedfit.load` and a server return. `result` holds all that it knows.
+
+    For a list of quantiles, each fitted value gains a first axis with an entry for each.
+    A value that does not apply, such as alpha without a penalty, is None.
+    """
 
     def __init__(self, result: Result) -> None:
         self.result = result
@@ -25,5 +33,83 @@ class Model:
 
             warnings.warn(" ".join(alerts(result)), ConvergenceWarning, stacklevel=3)
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "NOT CONVERGED"
+        return f"<fedfit.Model: {title(self.result)}, {state}>"
+
+    @property
+    def converged(self) -> bool:
+        return self.result.converged
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.result.rounds)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the entries of `coef`, a matrix's row by row."""
+        return self.result.names
+
+    @property
+    def coef(self) -> Any:
+        return self._each(lambda estimate: estimate.coef.reshape(self.result.shape))
+
+    @property
+    def intercept(self) -> Any:
+        return self._each(attrgetter("intercept"))
+
+    @property
+    def alpha(self) -> Any:
+        return self._each(attrgetter("alpha"))
+
+    @property
+    def threshold(self) -> Any:
+        return self._each(attrgetter("threshold"))
+
+    @property
+    def bandwidth(self) -> Any:
+        return self._each(attrgetter("bandwidth"))
+
+    @property
+    def rank(self) -> Any:
+        return self._each(self.result.rank) if len(self.result.shape) == 2 else None
+
+    def _each(self, get: Callable[[Estimate], object]) -> Any:
+        values = [get(estimate) for estimate in self.result.estimates]
+        several = isinstance(self.result.plan.study.quantile, tuple)
+        return np.array(values) if several and values[0] is not None else values[0]
+
     def summary(self, level: float = 0.95) -> Summary:
         return Summary(self.result, level)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """ "coefficients", "quantiles", "matrix", "tuning" or "convergence"; by default the first
+        of these that suits the model."""
+        from plotly.graph_objects import Figure
+
+        specs = plots.figures(self.result)
+        if kind is not None and kind not in specs:
+            raise StudyError(f"this model has no {kind!r} plot; it has: {', '.join(specs)}")
+        return Figure(specs[kind or next(iter(specs))]).update_layout(template="none")
+
+    def report(self, path: Path | str) -> None:
+        """Write one HTML file that opens without a network."""
+        from fedfit_server.results.report import report
+
+        output.write(path, report(self.result))
+
+    def save(self, path: Path | str) -> None:
+        """As JSON, for `fedfit.load` and `fedfit predict`."""
+        output.write(path, self.result.model_dump_json())
+
+
+def load(path: Path | str) -> Model:
+    """Read a saved model. The file is plain data: loading it runs nothing."""
+    return Model(read_result(path))
+
+
+def read_result(path: Path | str) -> Result:
+    try:
+        return Result.from_json(Path(path).read_bytes())
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None

@@ -1,6 +1,7 @@
 """A finished run, as data. Its JSON is the saved model, and what the REST API returns."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError, model_validator
@@ -97,9 +98,9 @@ class Result(Schema):
         """Of a matrix estimate."""
         return Nuclear(0, self.shape).size(estimate.coef)
 
-    def axes(self) -> list[list[str]]:
+    def axes(self) -> Sequence[list[str]]:
         """The labels of a matrix estimate's rows, and of its columns."""
-        return [list(map(str, range(size))) for size in self.shape]
+        return self.plan.axes or [list(map(str, range(size))) for size in self.shape]
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -1,0 +1,86 @@
+"""What the estimators share. They differ only in their settings."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import d2_pinball_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fedfit.estimators import arrays
+from fedfit.local import fit_local
+from fedfit.model import Model
+from fedfit.prediction import from_design
+from fedfit_common.errors import DataError
+from fedfit_common.schema import Array
+from fedfit_common.study import Study
+from fedfit_server.results.summary import Summary
+
+
+class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    _fixed: ClassVar[dict[str, str]] = {}
+    """The study's settings that are not parameters."""
+    _matrices: ClassVar[bool] = False
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
+        """`sites` gives each row's site; without it the rows are pooled.
+
+        X is not copied if it holds float64 and each site's rows lie together.
+        """
+        study = Study.parse(self._fixed | {k: _plain(v) for k, v in self.get_params().items()})
+        # Sites find NaN in the sums that they need anyway, which saves a pass over X.
+        x, response = validate_data(
+            self, X, y, dtype=np.float64, ensure_all_finite=False, allow_nd=self._matrices
+        )
+        if self._matrices and (x.ndim != 3 or not x.size):
+            raise DataError(f"X must have shape (observations, p, q), not {x.shape}")
+        names = getattr(self, "feature_names_in_", None)
+        data = arrays.split(x, response.astype(np.float64, copy=False), sites)
+        try:
+            result = fit_local(study, data)
+        except DataError as error:
+            raise arrays.name_error(error, names, x.shape[1:]) from None
+        model = self.model_ = Model(result if names is None else arrays.name_columns(result, names))
+        self.coef_, self.intercept_ = model.coef, model.intercept
+        self.converged_, self.n_rounds_ = model.converged, model.n_rounds
+        self.alpha_, self.rank_ = model.alpha, model.rank
+        self.threshold_, self.bandwidth_ = model.threshold, model.bandwidth
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Of shape (n,); or (n, k) for a list of k quantiles, which never cross."""
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False, allow_nd=self._matrices)
+        return from_design(self.model_.result, x)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², as for any regressor. For a list of quantiles, their mean D² of the check loss."""
+        check_is_fitted(self)
+        quantiles = self.model_.result.plan.study.quantile
+        if not isinstance(quantiles, tuple):
+            return float(super().score(X, y, sample_weight))
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
+            for column, quantile in zip(self.predict(X).T, quantiles, strict=True)
+        ]
+        return float(np.mean(scores))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        check_is_fitted(self)
+        return self.model_.summary(level)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = not self._matrices
+        tags.input_tags.three_d_array = self._matrices
+        return tags
+
+
+def _plain(value: Any) -> Any:
+    """Search grids are often NumPy arrays."""
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

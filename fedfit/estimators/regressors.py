@@ -1,0 +1,141 @@
+"""The three estimators. scikit-learn reads their settings from the signatures."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from fedfit.estimators.base import Regressor
+from fedfit_common.options import Method, PenaltyName
+
+Auto = float | Literal["auto"]
+Alpha = float | Literal["auto", "cv"]
+
+
+class HuberRegressor(Regressor):
+    """Minimises mean Huber loss + alpha·penalty, for X of shape (n, d).
+
+    threshold: where the loss turns from square to straight, in y's units. "auto" grows with the
+        sample, so that the fit targets the conditional mean.
+    penalty: None, "lasso", "scad" or "mcp". The intercept is never penalised.
+    alpha: the penalty's weight; "auto" sets it from the data and "cv" by cross-validation.
+    method: "newton", or a published method such as "csl", "average" or "local".
+    max_rounds, tol: the most fitting rounds, and the relative gap at which to stop.
+    standardize: penalise the coefficients of standardised columns. Results are in X's units.
+    standard_errors: by default only without a penalty. With one, they are those of a refit.
+    seed: of the cross-validation folds.
+
+    After `fit`: coef_, intercept_, converged_, n_rounds_, threshold_, alpha_, and model_, a
+    `fedfit.Model` to plot, report or save.
+    """
+
+    _fixed = {"loss": "huber"}
+
+    def __init__(
+        self,
+        threshold: Auto = "auto",
+        *,
+        penalty: PenaltyName | None = None,
+        alpha: Alpha = "auto",
+        method: Method = "newton",
+        max_rounds: int | None = None,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        standard_errors: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.threshold = threshold
+        self.penalty = penalty
+        self.alpha = alpha
+        self.method = method
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.standard_errors = standard_errors
+        self.seed = seed
+
+
+class QuantileRegressor(Regressor):
+    """Minimises mean smoothed check loss + alpha·penalty, for X of shape (n, d).
+
+    quantile: strictly between 0 and 1. A list of k gives coef_ of shape (k, d), and k of each
+        other fitted value.
+    bandwidth: of the smoothing kernel, in y's units. 0 is the exact check loss.
+    method: "newton", or a published method such as "dhsqr", "drel" or "dpqr".
+
+    The rest is as in `HuberRegressor`, with bandwidth_ in place of threshold_.
+    """
+
+    _fixed = {"loss": "quantile"}
+
+    def __init__(
+        self,
+        quantile: float | Sequence[float] = 0.5,
+        *,
+        bandwidth: Auto = "auto",
+        penalty: PenaltyName | None = None,
+        alpha: Alpha = "auto",
+        method: Method = "newton",
+        max_rounds: int | None = None,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        standard_errors: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.quantile = quantile
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.alpha = alpha
+        self.method = method
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.standard_errors = standard_errors
+        self.seed = seed
+
+
+class MatrixRegressor(Regressor):
+    """Minimises mean loss(y − ⟨X, coef⟩) + alpha·‖coef‖_*, for X of shape (n, p, q).
+
+    loss: "huber", "squared" or "quantile".
+    penalty: "nuclear", which gives a low rank; or any that the vector estimators take.
+    standardize: each column of the matrices is scaled as a whole, which keeps the rank.
+
+    The rest is as in `HuberRegressor` and `QuantileRegressor`. coef_ has shape (p, q), and
+    rank_ is its rank.
+    """
+
+    _matrices = True
+
+    def __init__(
+        self,
+        loss: Literal["huber", "squared", "quantile"] = "huber",
+        *,
+        threshold: Auto = "auto",
+        quantile: float | Sequence[float] = 0.5,
+        bandwidth: Auto = "auto",
+        penalty: PenaltyName | None = "nuclear",
+        alpha: Alpha = "cv",
+        method: Method = "newton",
+        max_rounds: int | None = None,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        standard_errors: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.loss = loss
+        self.threshold = threshold
+        self.quantile = quantile
+        self.bandwidth = bandwidth
+        self.penalty = penalty
+        self.alpha = alpha
+        self.method = method
+        self.max_rounds = max_rounds
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.standard_errors = standard_errors
+        self.seed = seed
