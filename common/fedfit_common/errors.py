@@ -5,10 +5,16 @@ FedfitError
 ├── DataError         the data cannot be read, or does not suit the study
 ├── SettingsError     a service's settings or stored state are wrong
 ├── BadRequest        a message breaks the protocol or a limit
+│   └── TooLarge      it is larger than a service takes
 ├── Cancelled         the analyst stopped the run
 ├── ServerError       a deployed server declined a call, or could not be reached
+│   ├── Unidentified  the token or invitation is missing, unknown or revoked
+│   ├── Forbidden     the token's role may not do that
+│   ├── NotFound      there is no such run, site or token
+│   └── Conflict      that cannot be done in the present state
 └── SiteError         one site did not answer; names it
     ├── Unreachable   no usable reply arrived; asking again may help
+    │   └── Busy      the site is at a limit of its rate or load
     ├── Unauthorized  the site does not accept our credentials
     ├── Pending       the study waits for the steward's approval
     ├── Refused       the site's policy forbids the reply
@@ -52,12 +58,36 @@ class BadRequest(FedfitError):
     status = 422
 
 
+class TooLarge(BadRequest):
+    status = 413
+
+
 class Cancelled(FedfitError):
     code = "cancelled"
 
 
 class ServerError(FedfitError):
     code = "server"
+
+
+class Unidentified(ServerError):
+    code = "unidentified"
+    status = 401
+
+
+class Forbidden(ServerError):
+    code = "forbidden"
+    status = 403
+
+
+class NotFound(ServerError):
+    code = "not_found"
+    status = 404
+
+
+class Conflict(ServerError):
+    code = "conflict"
+    status = 409
 
 
 class SiteError(FedfitError):
@@ -75,6 +105,10 @@ class SiteError(FedfitError):
 class Unreachable(SiteError):
     code = "unreachable"
     status = 503
+
+
+class Busy(Unreachable):
+    status = 429
 
 
 class Unauthorized(SiteError):

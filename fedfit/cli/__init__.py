@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import demo
+from fedfit.cli import certs, demo, site
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -24,6 +24,10 @@ app.add_typer(server_app, name="server")
 
 # Commands, in the order that --help lists them.
 app.add_typer(demo.app, name="demo")
+app.command()(certs.certs)
+site_app.command()(site.serve)
+site_app.command()(site.audit)
+site_app.add_typer(site.token_app, name="token")
 
 
 def _print_version(wanted: bool) -> None:

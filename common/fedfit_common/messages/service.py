@@ -21,6 +21,11 @@ and an HTTP status on the way back. The rest is the body that REST would carry."
 EXCHANGE, STATUS = 1, 2
 
 
+def is_transient(status: int) -> bool:
+    """Whether asking again may help, to judge by an HTTP status alone."""
+    return status >= 500 or status in (408, 429)
+
+
 class Failure(Schema):
     """The body of every error response."""
 

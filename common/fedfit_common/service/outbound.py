@@ -30,9 +30,8 @@ class Peer:
     """A service's address, checked, and the way to it."""
 
     def __init__(self, url: str, ca: Path | None = None, insecure: bool = False) -> None:
-        self.url = url.rstrip("/")
         try:
-            address = httpx.URL(self.url)
+            address = httpx.URL(url)
             host = address.host
         except (httpx.InvalidURL, UnicodeError) as error:
             raise SettingsError(f"not a valid address: {error}") from None
@@ -40,6 +39,7 @@ class Peer:
             raise SettingsError("an address must hold no password, query or fragment")
         if address.scheme not in ("http", "https") or not host or (address.port or 0) >= 2**16:
             raise SettingsError(f"{url!r} is not an address like https://host:port")
+        self.url = str(address).rstrip("/")
         local = is_loopback(host)
         if address.scheme == "http" and not (local or insecure):
             raise SettingsError(
@@ -62,8 +62,7 @@ class Peer:
         route = f"{self.url} through the proxy" if self.proxy else self.url
         if isinstance(error, httpx.TimeoutException | TimeoutError):
             return f"{route} did not answer in time"
-        while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
-            error = cause
+        error = _system_error(error)
         if isinstance(error, ssl.SSLCertVerificationError):
             return self._explain_certificate(error)
         if isinstance(error, ConnectionError) and error.errno:
@@ -96,6 +95,17 @@ class Peer:
         ):
             session = response.extensions["network_stream"].get_extra_info("ssl_object")
             return bytes(session.getpeercert(True))
+
+
+def bad_certificate(error: BaseException) -> bool:
+    return isinstance(_system_error(error), ssl.SSLCertVerificationError)
+
+
+def _system_error(error: BaseException) -> BaseException:
+    """What the libraries wrapped."""
+    while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    return error
 
 
 def _proxy(address: httpx.URL) -> str | None:

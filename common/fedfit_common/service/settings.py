@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
@@ -14,6 +14,9 @@ from fedfit_common.service.hosts import is_loopback
 
 class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(extra="forbid", frozen=True, env_ignore_empty=True)
+
+    PATHS: ClassVar[frozenset[str]] = frozenset({"tls_cert", "tls_key", "ca"})
+    """The settings that, in a file, are relative to that file."""
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -30,6 +33,8 @@ class ServiceSettings(BaseSettings):
         given = {name: value for name, value in flags.items() if value is not None}
         try:
             stored = tomllib.loads(file.read_text("utf-8")) if file else {}
+            for name in cls.PATHS & stored.keys():
+                stored[name] = _beside(file, stored[name])
             return cls(**{**stored, **EnvSettingsSource(cls)(), **given})
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise SettingsError(f"{file} is not valid TOML: {error}") from None
@@ -53,3 +58,11 @@ class ServiceSettings(BaseSettings):
     def origin(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'https' if self.tls_cert else 'http'}://{host}:{self.port}"
+
+
+def _beside(file: Path | None, value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _beside(file, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_beside(file, item) for item in value]
+    return file.parent / value if file and isinstance(value, str) else value

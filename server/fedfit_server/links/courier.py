@@ -1,19 +1,20 @@
 """Gets one request to all sites at once, and waits for every reply, within limits."""
 
-import random
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Literal
 
 from fedfit_common.errors import Cancelled, Pending, Unreachable
 from fedfit_common.messages.envelope import Request
+from fedfit_common.service.backoff import pauses
 from fedfit_server.links.base import Delivery, Link, Parcel
 
 SLOW_SECONDS = 2
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2
+LOOK_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,8 @@ class Courier:
         while errands := [errand for errand in errands if not errand.advance()]:
             self._announce({e.link.name: e.wait for e in errands if e.wait})
             pause = min(errand.due for errand in errands) - time.monotonic()
-            try:
-                self._news.get(timeout=min(max(pause, 0), 0.25))
-            except Empty:
-                pass
+            with suppress(Empty):
+                self._news.get(timeout=min(max(pause, 0), LOOK_SECONDS))
             self._check_cancelled()
 
     def _announce(self, waits: dict[str, Wait]) -> None:
@@ -112,7 +111,7 @@ class _Errand:
         self._parcel = parcel
         self._patience = patience
         self._wake = wake
-        self._pause = FIRST_PAUSE
+        self._pauses = pauses()
         self._waiting_since = time.monotonic()
         self._attempt()
 
@@ -154,5 +153,4 @@ class _Errand:
         since = self.wait.since if self.wait else time.time() - waited
         self.wait = Wait("approval" if pending else "outage", error.cause, since, since + limit)
         self._resting = True
-        self.due = now + min(self._pause * random.uniform(1, 1.25), limit - waited)
-        self._pause = min(2 * self._pause, LONGEST_PAUSE)
+        self.due = now + min(next(self._pauses), limit - waited)

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from fedfit_common import wire
 from fedfit_common.errors import FedfitError, SiteError, Unreachable, explain
 from fedfit_common.messages.envelope import Reply
-from fedfit_common.messages.service import EXCHANGE, STATUS, Failure
+from fedfit_common.messages.service import EXCHANGE, STATUS, Failure, is_transient
 from fedfit_server.links.base import Delivery, Parcel
 
 STATUS_SECONDS = 10
@@ -93,5 +93,5 @@ class RemoteLink(ABC):
         try:
             return wire.decode(Failure, body).error(self.name)
         except ValueError:  # from a proxy on the way, or from some other service
-            kind = Unreachable if status >= 500 or status in (408, 429) else SiteError
+            kind = Unreachable if is_transient(status) else SiteError
             return kind(self.name, f"its address answered HTTP {status}, and not as a site would")

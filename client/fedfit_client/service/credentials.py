@@ -1,0 +1,92 @@
+"""Who may call this site, and how it joined its server. Kept in one file of the state folder."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fedfit_client.audit import AuditLog
+from fedfit_common.errors import SettingsError, explain
+from fedfit_common.service.files import write_private
+from fedfit_common.service.tokens import digest, new_token
+
+SERVER_LABEL = "server"
+
+
+class Token(BaseModel):
+    sha256: str
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Enrolment(BaseModel):
+    server: str
+    url: str | None
+    invitation: str
+    """The hash of the one that was used."""
+    token: str | None = Field(repr=False)
+    """Kept only while this site has to present it: to enrol, and to dial out."""
+    name: str | None = None
+    """None until the server has confirmed."""
+
+
+class Stored(BaseModel):
+    format: Literal[1] = 1
+    tokens: dict[str, Token] = {}
+    enrolment: Enrolment | None = None
+    applying: Enrolment | None = None
+    """Written before the server is asked, so that a lost answer does not waste the invitation."""
+
+
+class Credentials:
+    """A running site sees at its next request what `fedfit site token` has changed."""
+
+    def __init__(self, state: Path, audit: AuditLog) -> None:
+        self.path = state / "credentials.json"
+        self._audit = audit
+        self._stamp: object = None
+        self._digests: set[str] = set()
+
+    def read(self) -> Stored:
+        try:
+            return Stored.model_validate_json(self.path.read_bytes())
+        except FileNotFoundError:
+            return Stored()
+        except ValidationError as error:
+            raise SettingsError(f"cannot use {self.path}: {explain(error)}") from None
+
+    @contextmanager
+    def edit(self) -> Iterator[Stored]:
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stored = self.read()
+            yield stored
+            write_private(self.path, stored.model_dump_json(indent=2))
+
+    def accepts(self, token_digest: str) -> bool:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return False
+        if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._stamp:
+            self._digests = {token.sha256 for token in self.read().tokens.values()}
+            self._stamp = stamp
+        return token_digest in self._digests
+
+    def create(self, label: str) -> str:
+        token = new_token("site")
+        with self.edit() as stored:
+            if label in stored.tokens:
+                raise SettingsError(f"there is already a token called {label}")
+            stored.tokens[label] = Token(sha256=digest(token))
+            self._audit.append("token created", label=label)
+        return token
+
+    def revoke(self, label: str) -> None:
+        with self.edit() as stored:
+            if not stored.tokens.pop(label, None):
+                raise SettingsError(f"there is no token called {label}")
+            self._audit.append("token revoked", label=label)

@@ -1,0 +1,82 @@
+"""Dials out to the server and answers down that connection, so that no port need be open."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from fedfit_client.service.responder import Incoming, Outgoing, Responder
+from fedfit_common.errors import Busy
+from fedfit_common.messages.service import DIAL_PATH, FRAME, STATUS
+from fedfit_common.service.backoff import pauses
+from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
+
+STEADY_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+async def dial(server: Peer, token: str, responder: Responder, max_body: int) -> None:
+    """Until cancelled."""
+    delays, told = pauses(), ""
+    while True:
+        start = time.monotonic()
+        try:
+            async with connect(
+                f"ws{server.url.removeprefix('http')}{DIAL_PATH}",
+                additional_headers={"authorization": f"Bearer {token}"},
+                ssl=server.tls,
+                proxy=server.proxy,
+                compression=None,
+                open_timeout=CONNECT_SECONDS,
+                close_timeout=1,
+                max_size=FRAME.size + max_body,
+            ) as connection:
+                log.info("connected", extra={"server": server.url})
+                told = ""
+                await _attend(connection, responder)
+        except ConnectionClosed as error:
+            cause = f"the connection ended: {error}"
+        except Exception as error:  # whatever it was, a site that stopped dialling is lost
+            if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+                cause = "the server refuses this site: if revoked, it needs a new invitation"
+            else:
+                cause = await asyncio.to_thread(server.explain, error)
+        if cause != told:
+            log.warning("not connected, and will keep trying", extra={"cause": cause})
+        told = cause
+        if time.monotonic() - start > STEADY_SECONDS:
+            delays = pauses()
+        await asyncio.sleep(next(delays))
+
+
+async def _attend(connection: ClientConnection, responder: Responder) -> None:
+    """Answers each call in a task of its own, until ConnectionClosed."""
+    tasks: set[asyncio.Task[None]] = set()
+
+    async def reply(number: int, outgoing: Outgoing) -> None:
+        with suppress(ConnectionClosed):
+            await connection.send(FRAME.pack(number, outgoing.status) + outgoing.body)
+
+    async def reply_later(number: int, work: asyncio.Future[Outgoing]) -> None:
+        await reply(number, await work)
+
+    while True:
+        frame = await connection.recv(decode=False)
+        if len(frame) < FRAME.size:
+            await connection.close(1002, "not a frame")
+            continue
+        number, operation = FRAME.unpack_from(frame)
+        try:
+            responder.admit()
+        except Busy as error:
+            await reply(number, responder.deny(error))
+            continue
+        incoming = Incoming(frame[FRAME.size :])
+        work = responder.status() if operation == STATUS else responder.exchange(incoming)
+        task = asyncio.create_task(reply_later(number, work))
+        tasks.add(task)
+        task.add_done_callback(tasks.discard)

@@ -1,0 +1,146 @@
+"""Turns a request's bytes into a response's bytes, the same over REST and a dialled connection."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from fedfit_client.audit import AuditLog
+from fedfit_client.service.limits import Rate, check_values
+from fedfit_client.service.settings import SiteSettings
+from fedfit_client.site import Site
+from fedfit_common import wire
+from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, explain
+from fedfit_common.messages.envelope import PROTOCOL, Request
+from fedfit_common.messages.service import Failure
+
+MAX_IN_FLIGHT = 64
+MAX_NAMED_ERRORS = 50
+
+log = logging.getLogger(__name__)
+
+
+class Outgoing(NamedTuple):
+    status: int
+    body: bytes
+
+
+class Incoming(NamedTuple):
+    body: bytes
+    binary: bool = True
+    binary_reply: bool = True
+    kind: str | None = None
+    """The one kind of question that the route takes, if not all."""
+
+
+class Responder:
+    """Its methods belong to the event loop, and keep all real work off it."""
+
+    def __init__(self, site: Site, audit: AuditLog, settings: SiteSettings) -> None:
+        self.site = site
+        self._audit = audit
+        self._rate = Rate(settings.max_rate, burst=max(settings.max_rate, 1))
+        self._denials = Rate(0.1, burst=30)  # so that strangers cannot fill the disk
+        self._unlogged = 0
+        self._workers = ThreadPoolExecutor(settings.workers, "answer")
+        self._in_flight: dict[Incoming, asyncio.Future[Outgoing]] = {}
+
+    def admit(self) -> None:
+        """Raises Busy, before a body is read."""
+        if len(self._in_flight) >= MAX_IN_FLIGHT:
+            raise Busy(self.site.name, f"it is working on {MAX_IN_FLIGHT} requests already")
+        if not self._rate.allows():
+            raise Busy(self.site.name, "requests arrive faster than its max_rate allows")
+
+    def exchange(self, incoming: Incoming) -> asyncio.Future[Outgoing]:
+        """A retry joins the attempt still at work, so a long sum is not begun again and again."""
+        if not (future := self._in_flight.get(incoming)):
+            future = self._in_flight[incoming] = asyncio.get_running_loop().run_in_executor(
+                self._workers, self._respond, partial(self._answer, incoming), incoming.binary_reply
+            )
+            future.add_done_callback(lambda _: self._in_flight.pop(incoming))
+        return future
+
+    def status(self, binary: bool = True) -> asyncio.Future[Outgoing]:
+        """Not on the workers, which may all be busy."""
+        loop = asyncio.get_running_loop()
+        return loop.run_in_executor(None, self._respond, self.site.status, binary)
+
+    def deny(self, error: FedfitError, binary: bool = True, caller: str = "") -> Outgoing:
+        """Turn a request away before it reaches the door."""
+        if self._denials.allows():
+            fields = {"cause": Failure.of(error).message, "caller": caller}
+            log.warning("denied", extra=fields)
+            with suppress(OSError):  # nothing leaves, so a full disk need not change the answer
+                self._audit.append("denied", **fields, unlogged=self._unlogged)
+            self._unlogged = 0
+        else:
+            self._unlogged += 1
+        return _failure(error, binary)
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    def _answer(self, incoming: Incoming) -> BaseModel:
+        try:
+            request = _parse(incoming)
+        except BadRequest as error:
+            self._audit.append("malformed", cause=str(error)[:500], received=len(incoming.body))
+            raise
+        return self.site.handle(request)
+
+    def _respond(self, produce: Callable[[], BaseModel], binary: bool) -> Outgoing:
+        try:
+            return Outgoing(200, _encode(produce(), binary))
+        except FedfitError as error:
+            if isinstance(error, DataError):
+                log.warning("%s (`fedfit site check` shows more)", error)
+            return _failure(error, binary)
+        except Exception as error:
+            # A library's message may quote a cell, and logs get shipped: keep only type and place.
+            kind, stack = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            log.error("a request failed", extra={"error": kind, "stack": stack})
+            message = f"it failed with {kind}; its steward finds the place in its log"
+            return Outgoing(500, _encode(Failure(code="site", message=message), binary))
+
+
+def _failure(error: FedfitError, binary: bool) -> Outgoing:
+    return Outgoing(error.status, _encode(Failure.of(error), binary))
+
+
+def _encode(message: BaseModel, binary: bool) -> bytes:
+    return wire.encode(message) if binary else message.model_dump_json().encode()
+
+
+def _parse(incoming: Incoming) -> Request:
+    body, binary, _, kind = incoming
+    try:
+        check_values(body, binary)
+        fields = wire.unpack(body) if binary else from_json(body)
+    except (ValueError, TypeError):
+        raise BadRequest(f"the body is not valid {'msgpack' if binary else 'JSON'}") from None
+    if not isinstance(fields, dict):
+        raise BadRequest("the body must be an object with study and questions")
+    if type(version := fields.get("protocol")) is int and version != PROTOCOL:
+        raise BadRequest(
+            f"it speaks protocol {PROTOCOL}, but the request uses protocol {version}: "
+            f"upgrade fedfit at {'the site' if version > PROTOCOL else 'the server'}"
+        )
+    if kind and isinstance(questions := fields.get("questions"), list):
+        fields["questions"] = [{"kind": kind} | q if isinstance(q, dict) else q for q in questions]
+    try:
+        request = Request.model_validate(fields)
+    except ValidationError as error:
+        many = error.error_count() > MAX_NAMED_ERRORS
+        cause = f"{error.error_count()} fields are wrong" if many else explain(error)
+        raise BadRequest(cause) from None
+    if kind and any(question.kind != kind for question in request.questions):
+        raise BadRequest(f"this route takes only questions of kind {kind}; /v1/exchange takes all")
+    return request

@@ -1,0 +1,96 @@
+"""Puts a site together from its settings, and serves it until it is stopped."""
+
+import asyncio
+import fcntl
+import gc
+import logging
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from fedfit_client.audit import AuditLog
+from fedfit_client.policy import Policy
+from fedfit_client.service.app import create_app
+from fedfit_client.service.credentials import Credentials
+from fedfit_client.service.dialler import dial
+from fedfit_client.service.enrolment import enrol
+from fedfit_client.service.responder import Responder
+from fedfit_client.service.settings import SiteSettings
+from fedfit_client.service.sources import Sources
+from fedfit_client.site import Site
+from fedfit_common import __version__
+from fedfit_common.errors import SettingsError
+from fedfit_common.service import logs
+from fedfit_common.service.files import write_private
+from fedfit_common.service.outbound import Peer
+from fedfit_common.service.serving import serve
+from fedfit_common.service.tokens import digest
+
+log = logging.getLogger(__name__)
+
+
+def run(settings: SiteSettings) -> None:
+    if not settings.data:
+        raise SettingsError("name at least one file to serve")
+    logs.configure(settings)
+    policy = Policy.from_toml(settings.policy) if settings.policy else Policy()
+    sources = Sources(settings.data)
+    versions = {name: dataset.version for name, dataset in sources.items()}
+    with ExitStack() as stack:
+        audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
+        stack.enter_context(_sole_use(settings.state))
+        credentials = Credentials(settings.state, audit)
+        enrolment = enrol(settings, credentials, audit)
+        if not (settings.token or credentials.path.exists()):
+            _hand_over(credentials.create("first"), settings.state)
+        name = (enrolment and enrolment.name) or settings.name
+        site = Site(name, sources, policy=policy, state_dir=settings.state, audit=audit)
+        responder = Responder(site, audit, settings)
+        given = settings.token and digest(settings.token)
+
+        def accepts(token: str) -> bool:
+            return (hashed := digest(token)) == given or credentials.accepts(hashed)
+
+        dialling = []
+        if enrolment and enrolment.token:
+            server = Peer(settings.server or enrolment.server, settings.ca, settings.insecure)
+            dialling = [partial(dial, server, enrolment.token, responder, settings.max_body_bytes)]
+
+        @asynccontextmanager
+        async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+            audit.append("started", name=name, version=__version__, data=versions)
+            tasks = [asyncio.create_task(start()) for start in dialling]
+            yield
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            responder.close()
+            head = audit.append("stopped")
+            log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})
+
+        gc.freeze()  # what was imported and loaded need not be scanned at each collection
+        serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings)
+
+
+@contextmanager
+def _sole_use(state: Path) -> Iterator[None]:
+    """Two services on one state folder would each miss what the other has released."""
+    with (state / "serving.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SettingsError(f"another site is using {state}: give --state or --name") from None
+        yield
+
+
+def _hand_over(token: str, state: Path) -> None:
+    """Output that is no terminal tends to end up in a log, so there the token goes to a file."""
+    if sys.stdout.isatty():
+        print(f"This site's token, shown only once: {token}", flush=True)
+    else:
+        write_private(file := state / "first-token", token)
+        log.info("made a token: pass it on, then delete its file", extra={"file": file})

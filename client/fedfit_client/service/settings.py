@@ -1,0 +1,84 @@
+"""What a steward can set: by flag, by FEDFIT_SITE_* variable, or in a TOML file."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, FilePath, field_validator, model_validator
+from pydantic_settings import NoDecode, SettingsConfigDict
+
+from fedfit_client.datasets import name_of
+from fedfit_common.errors import SettingsError
+from fedfit_common.messages.service import TOKEN_PATTERN
+from fedfit_common.service.settings import ServiceSettings
+
+HOME = Path(".fedfit-site")
+
+
+class SiteSettings(ServiceSettings):
+    model_config = SettingsConfigDict(env_prefix="FEDFIT_SITE_")
+
+    PATHS: ClassVar = ServiceSettings.PATHS | {"data", "state", "policy", "invitation_file"}
+
+    port: int = Field(8100, ge=0, le=65535)
+    data: Annotated[dict[str, Path], NoDecode] = Field({}, description="Each data set's file.")
+    name: str = Field("", max_length=200, description="By default the first data set's.")
+    state: Path = Field(HOME, description="By default a folder under this one, named for the site.")
+    policy: FilePath | None = None
+    token: str | None = Field(None, pattern=TOKEN_PATTERN, repr=False)
+
+    server: str | None = None
+    invitation: str | None = Field(None, repr=False)
+    invitation_file: Path | None = None
+    url: str | None = Field(None, description="Where the server reaches it. Else it dials out.")
+
+    max_body_mb: int = Field(32, ge=1, le=1024)
+    max_rate: float = Field(2000, gt=0, description="Requests a second.")
+    workers: int = Field(4, ge=1, le=256, description="Requests computed at once.")
+    audit_sync: bool = Field(False, description="Wait for the disk at each audit entry.")
+
+    @property
+    def max_body_bytes(self) -> int:
+        return self.max_body_mb * 2**20
+
+    @classmethod
+    def load(cls, file: Path | None = None, **flags: Any) -> Self:
+        settings = super().load(file, **flags)
+        name = settings.name or next(iter(settings.data), "")
+        state = settings.state if "state" in settings.model_fields_set else _default_state(name)
+        return settings.model_copy(update={"name": name, "state": state})
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _name_each_file(cls, value: object) -> object:
+        """From a list of FILE or NAME=FILE, or from one text that lists them as PATH does."""
+        entries = str(value).split(os.pathsep) if isinstance(value, str | Path) else value
+        if not isinstance(entries, list | tuple):
+            return entries
+        files: dict[str, Path] = {}
+        for entry in map(str, entries):
+            name, _, file = entry.partition("=")
+            if not file or Path(entry).exists():
+                name, file = name_of(Path(entry)), entry
+            if name in files:
+                raise ValueError(f"two data sets are called {name}; name them, as in NAME=FILE")
+            files[name] = Path(file)
+        return files
+
+    @model_validator(mode="after")
+    def _invitation_needs_a_server(self) -> Self:
+        if (self.invitation or self.invitation_file or self.url) and not self.server:
+            raise ValueError("invitation and url are for enrolling, which needs server")
+        return self
+
+
+def _default_state(name: str) -> Path:
+    """Sites started from one folder must not share their state."""
+    if name:
+        return HOME / name.replace("/", "_").replace("..", "__")
+    folders = sorted(HOME.glob("*/"))
+    if not folders:
+        raise SettingsError(f"there is no site in {HOME}: name a file to serve, or give --state")
+    if len(folders) > 1:
+        raise SettingsError(f"give --state, one of: {', '.join(map(str, folders))}")
+    return folders[0]

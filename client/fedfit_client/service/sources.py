@@ -1,0 +1,37 @@
+"""The data sets that a site serves, read again whenever their files change."""
+
+import logging
+import threading
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+
+from fedfit_client.datasets import Dataset, load, stamp
+
+log = logging.getLogger(__name__)
+
+
+class Sources(Mapping[str, Dataset]):
+    """Each look-up gives the newest version. A run keeps the one that it first got."""
+
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self._files = files
+        self._loaded: dict[str, tuple[Hashable, Dataset]] = {}
+        self._locks = {name: threading.Lock() for name in files}
+
+    def __getitem__(self, name: str) -> Dataset:
+        with self._locks[name]:
+            current = stamp(self._files[name])
+            if name not in self._loaded or self._loaded[name][0] != current:
+                dataset = load(self._files[name])
+                self._loaded[name] = current, dataset
+                log.info("read a data set", extra={"dataset": name, "version": dataset.version})
+            return self._loaded[name][1]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)

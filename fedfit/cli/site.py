@@ -1,0 +1,144 @@
+"""`fedfit site serve`, `audit` and `token`."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedfit_common.text import printable
+
+if TYPE_CHECKING:
+    from fedfit_client.service.credentials import Credentials
+    from fedfit_client.service.settings import SiteSettings
+
+ConfigOption = Annotated[
+    Path | None, typer.Option(envvar="FEDFIT_SITE_CONFIG", help="A TOML file of site settings.")
+]
+StateOption = Annotated[
+    Path | None, typer.Option(help="The site's state folder. [default: .fedfit-site/NAME]")
+]
+
+token_app = typer.Typer(no_args_is_help=True, help="Manage the tokens that may call this site.")
+
+
+def site_settings(config: Path | None, **flags: Any) -> "SiteSettings":
+    from fedfit_client.service.settings import SiteSettings
+
+    return SiteSettings.load(config, **flags)
+
+
+def serve(
+    files: Annotated[
+        list[str] | None, typer.Argument(help="Each data set, as FILE or NAME=FILE.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="0 takes a free one. [default: 8100]")] = None,
+    host: Annotated[str | None, typer.Option(help="Beyond 127.0.0.1 it needs TLS.")] = None,
+    name: Annotated[str | None, typer.Option(help="[default: the first data set's]")] = None,
+    policy: Annotated[Path | None, typer.Option(help="The steward's policy file.")] = None,
+    state: StateOption = None,
+    config: ConfigOption = None,
+    server: Annotated[str | None, typer.Option(help="The server to enrol with.")] = None,
+    invitation: Annotated[str | None, typer.Option(help="The operator's one-time code.")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="Where the server reaches this site. Else it dials out.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="This site's certificate (PEM).")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
+    ca: Annotated[Path | None, typer.Option(help="Who signed the server's certificate.")] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow plain HTTP beyond this machine.")
+    ] = False,
+) -> None:
+    """Serve sums over a file's rows, under the steward's policy.
+
+    Each option is also a FEDFIT_SITE_* variable, and a key of the --config file.
+    """
+    settings = site_settings(
+        config,
+        data=files or None,
+        port=port,
+        host=host,
+        name=name,
+        policy=policy,
+        state=state,
+        server=server,
+        invitation=invitation,
+        url=url,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        ca=ca,
+        insecure=insecure or None,
+    )
+    from fedfit_client.service.run import run
+
+    run(settings)
+
+
+def audit(
+    state: StateOption = None,
+    config: ConfigOption = None,
+    last: Annotated[int, typer.Option(min=0, help="How many entries to show.")] = 20,
+    everything: Annotated[bool, typer.Option("--all", help="Show every entry.")] = False,
+    study: Annotated[str | None, typer.Option(help="Show only this study's entries.")] = None,
+    expect: Annotated[
+        str | None, typer.Option(help="A hash that you noted earlier, which must still be there.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+) -> None:
+    """Show the audit log and verify all of it. Exits 1 if it was changed or cut."""
+    from fedfit_client.audit import Verification
+
+    log = Verification(site_settings(config, state=state).state, expect)
+    entries = (entry for entry in log if study is None or entry.get("study") == study)
+    for entry in entries if everything else deque(entries, last):
+        print(json.dumps(entry) if as_json else _line(entry))
+    for fault in log.faults:
+        typer.echo(printable(f"FAILED: {fault}"), err=True)
+    if log.faults:
+        raise typer.Exit(1)
+    typer.echo(f"Verified {log.last.number} entries. Last hash: {log.last.hash}", err=as_json)
+
+
+def _line(entry: dict[str, Any]) -> str:
+    number, time, event, *_ = (entry.pop(k, "") for k in ("n", "time", "event", "format", "hash"))
+    if "sha256" in entry:
+        entry["sha256"] = str(entry["sha256"])[:12]
+    fields = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in entry.items() if v)
+    return printable(f"{number:>6}  {str(time)[:19]}Z  {event}  {' '.join(fields)}".rstrip())
+
+
+@contextmanager
+def _credentials(config: Path | None, state: Path | None) -> Iterator["Credentials"]:
+    from fedfit_client.audit import AuditLog
+    from fedfit_client.service.credentials import Credentials
+
+    folder = site_settings(config, state=state).state
+    with closing(AuditLog(folder)) as log:
+        yield Credentials(folder, log)
+
+
+@token_app.command()
+def create(label: str, state: StateOption = None, config: ConfigOption = None) -> None:
+    """Print a new token. Only its hash is kept."""
+    with _credentials(config, state) as credentials:
+        print(credentials.create(label))
+
+
+@token_app.command("list")
+def list_tokens(state: StateOption = None, config: ConfigOption = None) -> None:
+    """List the tokens' labels."""
+    with _credentials(config, state) as credentials:
+        for label, token in credentials.read().tokens.items():
+            print(printable(f"{label}  created {token.created:%Y-%m-%d %H:%M} UTC"))
+
+
+@token_app.command()
+def revoke(label: str, state: StateOption = None, config: ConfigOption = None) -> None:
+    """Refuse a token from now on, also at a site that is running."""
+    with _credentials(config, state) as credentials:
+        credentials.revoke(label)
+    print(printable(f"Revoked {label}."))
