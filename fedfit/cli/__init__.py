@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import certs, demo, site
+from fedfit.cli import certs, demo, operate, server, site
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -28,6 +28,9 @@ app.command()(certs.certs)
 site_app.command()(site.serve)
 site_app.command()(site.audit)
 site_app.add_typer(site.token_app, name="token")
+server_app.command()(server.serve)
+server_app.add_typer(operate.app)
+server_app.command("recover-admin")(server.recover_admin)
 
 
 def _print_version(wanted: bool) -> None:

@@ -21,7 +21,7 @@ Dialogue: TypeAlias = Generator[list[Question], list[Sums], T]
 class Journal:
     """Follows a run. This one remembers nothing; a run store and a progress display extend it."""
 
-    def recall(self, number: int) -> tuple[Round, Totals] | None:
+    def recall(self, number: int, request: Request) -> tuple[Round, Totals] | None:
         """An earlier attempt's record of this round, to replay in place of asking again."""
         return None
 
@@ -50,15 +50,20 @@ class Federation:
         self.phase: Phase = "setup"
         self.rounds: list[Round] = []
         self._opening: tuple[Request, Totals] | None = None
+        self._replayed = False
 
     def exchange(self, questions: list[Question], sites: Sequence[str] | None = None) -> Totals:
         """One round, with all sites or the named ones."""
         request = Request(study=self.run, questions=questions)
         number = len(self.rounds) + 1
-        if recalled := self.journal.recall(number):
+        if recalled := self.journal.recall(number, request):
             round, totals = recalled
             round.progress = []
+            self._replayed = True
         else:
+            if self._replayed and self._opening:  # the sites' data may have changed meanwhile
+                self._reopen(*self._opening)
+            self._replayed = False
             start = time.perf_counter()
             links = [link for link in self.links if sites is None or link.name in sites]
             totals, traffic = self._total(links, request)

@@ -1,0 +1,80 @@
+"""The commands that work on the server's own state."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from fedfit.local import LocalLink
+    from fedfit_server.settings import Settings
+
+Config = Annotated[
+    Path | None, Option(envvar="FEDFIT_SERVER_CONFIG", help="A TOML file of settings.")
+]
+State = Annotated[Path | None, Option(help="The server's folder.  [default: fedfit-server]")]
+Database = Annotated[str | None, Option(help="A PostgreSQL URL.  [default: SQLite, in --state]")]
+
+
+def serve(
+    config: Config = None,
+    state: State = None,
+    database: Database = None,
+    host: Annotated[str | None, Option(help="[default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, Option(help="[default: 8000]")] = None,
+    tls_cert: Annotated[Path | None, Option(help="Needed beyond loopback.")] = None,
+    tls_key: Annotated[Path | None, Option(help="The certificate's key.")] = None,
+    ca: Annotated[Path | None, Option(help="The authority behind REST sites.")] = None,
+    insecure: Annotated[
+        bool | None, Option("--insecure", help="Allow plain HTTP beyond loopback.")
+    ] = None,
+    max_runs: Annotated[int | None, Option(help="Runs at once.  [default: 32]")] = None,
+    attempt_seconds: Annotated[float | None, Option(help="For one reply.  [default: 60]")] = None,
+    outage_seconds: Annotated[
+        float | None, Option(help="For a site that is away.  [default: 600]")
+    ] = None,
+    approval_seconds: Annotated[
+        float | None, Option(help="For a steward's approval.  [default: 3600]")
+    ] = None,
+    lead_data: Annotated[
+        list[Path] | None, Option(help="A data set that the server holds itself. Repeatable.")
+    ] = None,
+    lead_name: Annotated[str | None, Option(help="That site's name.  [default: lead]")] = None,
+    lead_policy: Annotated[Path | None, Option(help="That site's policy file.")] = None,
+    log_level: Annotated[str | None, Option(help="debug, info, warning or error.")] = None,
+    log_format: Annotated[str | None, Option(help="json or text.")] = None,
+) -> None:
+    """Serve the API and the dashboard.
+
+    Flags win over FEDFIT_SERVER_<NAME> in the environment, and that over --config.
+    """
+    flags = {name: value for name, value in locals().items() if name != "config"}
+
+    from fedfit_common.service import logs, serving
+    from fedfit_server.app import create_app
+    from fedfit_server.service import Coordinator
+    from fedfit_server.settings import Settings
+
+    settings = Settings.load(config, **flags)
+    logs.configure(settings)
+    coordinator = Coordinator(settings, [_lead_site(settings)] if settings.lead_data else [])
+    serving.serve(create_app(coordinator), settings, on_stop=coordinator.interrupt)
+
+
+def recover_admin(
+    name: str, config: Config = None, state: State = None, database: Database = None
+) -> None:
+    """Print a new admin token, made directly in the store, for when all are lost."""
+    from fedfit_common.errors import SettingsError
+    from fedfit_server.service import open_store
+    from fedfit_server.service.tokens import Tokens
+    from fedfit_server.settings import Settings
+
+    settings = Settings.load(config, state=state, database=database)
+    if not (settings.database or settings.state.is_dir()):
+        raise SettingsError(f"no server has run in {settings.state}; set --state")
+    print(Tokens(open_store(settings).tokens).create(name, "admin"))
+
+
+def _lead_site(settings: "Settings") -> "LocalLink":
+    raise NotImplementedError

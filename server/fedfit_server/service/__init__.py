@@ -1,0 +1,79 @@
+"""All that the server does, behind one object that the API and the dashboard both call."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from filelock import FileLock, Timeout
+from sqlalchemy import URL
+
+from fedfit_common.errors import SettingsError
+from fedfit_common.service.files import write_private
+from fedfit_common.service.tokens import new_token
+from fedfit_server.service.changes import Changes
+from fedfit_server.service.runs import Runs
+from fedfit_server.service.sites import HostedLink, Sites
+from fedfit_server.service.tokens import Tokens
+from fedfit_server.settings import ADMIN_TOKEN_FILE, Settings
+from fedfit_server.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, hosted: Sequence[HostedLink] = ()) -> None:
+        self.settings = settings
+        settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock = FileLock(settings.state / "server.lock", thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise SettingsError(f"another server is using {settings.state}") from None
+        self.store = open_store(settings)
+        self.changes = Changes()
+        self.tokens = Tokens(self.store.tokens)
+        self.sites = Sites(self.store.sites, settings, self.changes, hosted)
+        self.runs = Runs(self.store.runs, settings, self.changes, self.sites)
+        if not self.tokens.admins():
+            self._create_first_admin()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        monitor = asyncio.create_task(self.sites.monitor())
+        self.runs.start()
+        try:
+            yield
+        finally:
+            monitor.cancel()
+            await asyncio.to_thread(self.close)
+
+    def interrupt(self) -> None:
+        """End the event streams and pause the runs, before the sites' connections are closed."""
+        self.changes.close()
+        self.runs.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        self.runs.close()
+        self.sites.close()
+        self.store.close()
+        self._lock.release()
+
+    def _create_first_admin(self) -> None:
+        given = self.settings.admin_token
+        secret = given.get_secret_value() if given else new_token("fedfit")
+        if not given:  # the file first, so that no crash leaves a token that nobody has
+            path = self.settings.state / ADMIN_TOKEN_FILE
+            write_private(path, f"{secret}\n")
+            log.info("admin token written", extra={"path": path})
+        self.tokens.create("admin", "admin", secret)
+
+
+def open_store(settings: Settings) -> Store:
+    if settings.database:
+        return Store(settings.database.get_secret_value())
+    path = settings.state / "server.db"
+    # It holds the REST sites' tokens. SQLite gives its side files the same mode.
+    path.touch(mode=0o600)
+    return Store(URL.create("sqlite", database=str(path)))

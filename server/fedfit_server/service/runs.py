@@ -1,0 +1,167 @@
+"""Runs: each on a thread of its own, so that neither a solve nor a wait holds up the API."""
+
+import asyncio
+import logging
+import secrets
+import threading
+from collections.abc import AsyncIterator, Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+
+from sqlalchemy.exc import OperationalError
+
+from fedfit_common import __version__
+from fedfit_common.errors import Conflict, NotFound, StudyError
+from fedfit_common.study import Study
+from fedfit_server.links.courier import Patience
+from fedfit_server.records import ACTIVE, RESUMABLE, Run, RunPage, RunState, Update, Usage
+from fedfit_server.results.result import Result
+from fedfit_server.rounds import Round
+from fedfit_server.service.attempt import Attempt
+from fedfit_server.service.changes import Changes
+from fedfit_server.service.sites import Sites
+from fedfit_server.settings import Settings
+from fedfit_server.store.runs import RunStore
+from fedfit_server.store.tables import now
+
+MAX_ACTIVE = 1000
+DATABASE_RETRY_SECONDS = 1
+WIND_DOWN_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Runs:
+    def __init__(self, store: RunStore, settings: Settings, changes: Changes, sites: Sites) -> None:
+        self._store = store
+        self._changes = changes
+        self._sites = sites
+        self._patience = Patience(
+            settings.attempt_seconds, settings.outage_seconds, settings.approval_seconds
+        )
+        self._threads = ThreadPoolExecutor(settings.max_runs, "run")
+        self._under_way: dict[str, tuple[Attempt, Future[None]]] = {}
+        self._steering = threading.Lock()
+        self._closing = threading.Event()
+
+    def get(self, id: str) -> Run:
+        if run := id.isalnum() and self._store.get(id):
+            return run
+        raise NotFound(f"there is no run {id}")
+
+    def page(self, limit: int = 50, offset: int = 0, states: Collection[RunState] = ()) -> RunPage:
+        return self._store.page(limit, offset, states)
+
+    def rounds(self, id: str, after: int = 0, traffic: bool = True) -> list[Round]:
+        return self._store.rounds(self.get(id).id, after, traffic)
+
+    def usage(self, id: str) -> dict[str, Usage]:
+        return self._store.usage(self.get(id).id)
+
+    def result(self, id: str, traffic: bool = True) -> Result:
+        if not (run := self.get(id)).has_result:
+            raise Conflict(f"run {id} has no result: its state is {run.state}")
+        return self._store.result(id, traffic)
+
+    async def follow(self, id: str, after: int = 0, traffic: bool = True) -> AsyncIterator[Update]:
+        """Until the run is no longer active, or the server shuts down."""
+
+        def read() -> Update:
+            # The run first: if it has ended, no round can be missing from those read next.
+            return Update(run=self.get(id), rounds=self._store.rounds(id, after, traffic))
+
+        last: Round | None = None
+        async for _ in self._changes.watch(id):
+            update = await asyncio.to_thread(read)
+            rounds = [round for round in update.rounds if round != last]
+            yield Update(run=update.run, rounds=rounds)
+            if not update.run.active:
+                return
+            if rounds:  # the latest round may yet gain progress, so read it again
+                last, after = rounds[-1], rounds[-1].number - 1
+
+    def submit(self, study: Study, by: str, rerun_of: str | None = None) -> Run:
+        run = Run(
+            id=secrets.token_hex(6),
+            state="queued",
+            study=study.model_dump(mode="json"),
+            sites=[link.name for link in self._sites.links(study.sites)],
+            submitted_by=by,
+            rerun_of=rerun_of,
+            version=__version__,
+            created_at=now(),
+        )
+        with self._steering:
+            if sum(not future.done() for _, future in self._under_way.values()) >= MAX_ACTIVE:
+                raise Conflict(f"{MAX_ACTIVE} runs are queued or under way; wait for some to end")
+            self._store.add(run)
+            self._launch(run, "run submitted")
+        return run
+
+    def rerun(self, id: str, by: str, without: Collection[str] = ()) -> Run:
+        """The same settings as a new study, which each site judges afresh."""
+        run = self.get(id)
+        if strangers := [name for name in without if name not in run.sites]:
+            raise StudyError(f"site {strangers[0]} took no part in run {id}")
+        if not (sites := [name for name in run.sites if name not in without]):
+            raise StudyError("a study needs at least one site")
+        return self.submit(Study.parse({**run.study, "sites": sites}), by, rerun_of=id)
+
+    def cancel(self, id: str) -> Run:
+        with self._steering:
+            state = self.get(id).state
+            if not self._store.move(id, "cancelled"):
+                raise Conflict(f"run {id} is not under way: its state is {state}")
+            if under_way := self._under_way.get(id):
+                under_way[0].courier.cancel()
+                under_way[1].cancel()
+        log.info("run cancelled", extra={"run": id})
+        self._changes.notify(id)
+        return self.get(id)
+
+    def resume(self, id: str) -> Run:
+        with self._steering:
+            if not (run := self.get(id)).resumable:
+                raise Conflict(f"run {id} cannot be resumed: its state is {run.state}")
+            self._sites.links(run.sites)
+            under_way = self._under_way.get(id)
+            if under_way and wait([under_way[1]], WIND_DOWN_SECONDS).not_done:
+                raise Conflict(f"run {id} is still finishing a computation; try again shortly")
+            self._store.move(id, "queued", since=RESUMABLE)
+            self._launch(run, "run resumed")
+        return self.get(id)
+
+    def start(self) -> None:
+        """Go on with the runs that were active when the server last stopped."""
+        with self._steering:
+            for run in reversed(self._store.page(None, 0, ACTIVE).runs):
+                if run.id not in self._under_way:
+                    self._store.move(run.id, "queued")
+                    self._launch(run, "run continued")
+
+    def interrupt(self) -> None:
+        """Active runs stay so in the store, for the next start."""
+        with self._steering:
+            self._closing.set()
+            for attempt, _ in self._under_way.values():
+                attempt.courier.cancel()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def _launch(self, run: Run, event: str) -> None:
+        changed = partial(self._changes.notify, run.id)
+        attempt = Attempt(run, self._store, self._sites, self._patience, changed)
+        log.info(event, extra={"run": run.id, "by": run.submitted_by})
+        self._under_way = {id: pair for id, pair in self._under_way.items() if not pair[1].done()}
+        self._under_way[run.id] = attempt, self._threads.submit(self._persist, attempt)
+        changed()
+
+    def _persist(self, attempt: Attempt) -> None:
+        """An outage of the database only delays a run."""
+        while not self._closing.is_set():
+            try:
+                return attempt()
+            except OperationalError as error:
+                log.error("database failed", extra={"run": attempt.run.id, "error": error.orig})
+                self._closing.wait(DATABASE_RETRY_SECONDS)

@@ -1,0 +1,28 @@
+"""The server's settings. Each is also FEDFIT_SERVER_<NAME>, or a key in a TOML file."""
+
+from pathlib import Path
+
+from pydantic import Field, FilePath, SecretStr
+from pydantic_settings import SettingsConfigDict
+
+from fedfit_common.service.settings import ServiceSettings
+
+ADMIN_TOKEN_FILE = "admin.token"
+
+
+class Settings(ServiceSettings):
+    model_config = SettingsConfigDict(env_prefix="FEDFIT_SERVER_")
+
+    state: Path = Path("fedfit-server")
+    database: SecretStr | None = Field(None, description="A URL. By default SQLite, in `state`.")
+    admin_token: SecretStr | None = Field(
+        None, min_length=16, description="The first admin token. By default one is generated."
+    )
+    max_runs: int = Field(32, ge=1, description="At once. More are queued.")
+    attempt_seconds: float = Field(60, gt=0, description="For one reply, before asking again.")
+    outage_seconds: float = Field(600, ge=0, description="For a site that is away.")
+    approval_seconds: float = Field(3600, ge=0, description="For a steward's approval.")
+    heartbeat_seconds: float = Field(5, gt=0, description="Between checks on each site.")
+    lead_data: list[Path] = Field([], description="Data sets that the server holds, as a site.")
+    lead_name: str = "lead"
+    lead_policy: FilePath | None = None
