@@ -1,0 +1,152 @@
+"""Threshold, bandwidths and alpha, which the sources state for a known scale and sparsity."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedfit_common.losses import Loss
+from fedfit_common.messages.envelope import Sums
+from fedfit_common.messages.fitting import Gradient
+from fedfit_common.messages.local import LocalFit
+from fedfit_common.penalties import Penalty
+from fedfit_common.schema import Array
+from fedfit_server.methods import defaults
+from fedfit_server.methods.newton.course import given_width, loss_at
+from fedfit_server.methods.newton.pilot import penalty_at
+from fedfit_server.problem import Problem
+from fedfit_server.results.result import Estimate, Tuning
+from fedfit_server.rounds import Progress
+
+KERNEL_METHODS = ("dhsqr", "drel", "dpqr")
+USE_DEFAULT = 'The default, method = "newton", reaches the pooled optimum however sites differ.'
+
+# Wang and Shen's constant, which they state for noise of unit scale.
+_BANDWIDTH = 0.53
+# Settings stand until the scale moves by more than this share, so that the objective settles.
+_DRIFT = 0.1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is known so far of one estimate's residuals, and what follows for a number of rows."""
+
+    problem: Problem
+    quantile: float
+    scale: float
+    score2: float
+    """The mean squared score."""
+    size: int
+    """p + q for a low-rank matrix, else the number of coefficients in use."""
+    tuned: float | None = None
+    """The cross-validated alpha for all rows."""
+    tuning: Tuning | None = None
+
+    @classmethod
+    def first(cls, problem: Problem, quantile: float) -> "Settings":
+        """Before any fit, the response stands in for the residuals."""
+        score2 = min(problem.spread, given_width(problem) or math.inf) ** 2
+        if problem.study.loss == "quantile":
+            score2 = quantile * (1 - quantile)
+        return cls(problem, quantile, problem.spread, score2, _size(problem, problem.start()))
+
+    def gradient(self, theta: Array, loss: Loss) -> Gradient:
+        """A question whose sums suit `revised`."""
+        at = self.problem.point(theta, loss)
+        return Gradient(center=self.problem.center, at=at, scale=defaults.probe(self.scale))
+
+    def revised(self, theta: Array, sums: Sums, rows: int) -> "Settings":
+        """These same settings, unless the residuals at theta call for others."""
+        problem, score2 = self.problem, self.score2
+        scale = defaults.residual_scale(float(sums["spread"]) / rows, defaults.probe(self.scale))
+        scale = max(scale, 1e-6 * problem.spread)  # most residuals may be exactly zero
+        if problem.study.loss != "quantile":
+            score2 = max(float(sums["score2"]) / rows, (1e-6 * problem.spread) ** 2)
+        if max(abs(scale / self.scale - 1), abs(math.sqrt(score2 / self.score2) - 1)) < _DRIFT:
+            return self
+        return replace(self, scale=scale, score2=score2, size=_size(problem, theta))
+
+    def loss(self, rows: int) -> Loss:
+        """Quantile loss is the exact check loss."""
+        width = given_width(self.problem) or defaults.threshold(self.scale, rows, self.size)
+        return loss_at(self.problem, self.quantile, width * (self.problem.study.loss == "huber"))
+
+    def kernel(self, rows: int) -> Loss:
+        """The check loss under the bandwidth for this many rows."""
+        return loss_at(self.problem, self.quantile, self.bandwidth(rows))
+
+    def bandwidth(self, rows: int) -> float:
+        """scale·(s·log n / n)^(1/3). A bandwidth in the study is the one for all rows."""
+        total = self.problem.rows
+        pooled = _BANDWIDTH * self.scale * math.cbrt(self.size * math.log(total + 1) / total)
+        widening = math.cbrt(total * math.log(rows + 1) / (rows * math.log(total + 1)))
+        return widening * (given_width(self.problem) or pooled)
+
+    @property
+    def alpha_is_fixed(self) -> bool:
+        return self.tuned is not None or isinstance(self.problem.study.alpha, float)
+
+    def alpha(self, rows: int) -> float:
+        problem, given = self.problem, self.problem.study.alpha
+        if problem.penalty is None:
+            return 0
+        if isinstance(given, float) and problem.study.method in ("local", "average"):
+            return given
+        pooled = given if isinstance(given, float) else self.tuned
+        pooled = pooled or defaults.alpha(problem, self.score2, problem.rows)
+        return pooled * math.sqrt(problem.rows / rows)
+
+    def local_fit(
+        self, theta: Array, loss: Loss, alpha: float, gradient: Array | None = None
+    ) -> LocalFit:
+        problem = self.problem
+        # On the check loss ADMM gains its last digits slowly, and they are far below the noise.
+        tol = 1e-3 if problem.study.loss == "quantile" else 1e-7
+        return LocalFit(
+            center=problem.center,
+            unit=problem.unit,
+            fixed=np.flatnonzero(~problem.free),
+            at=problem.point(theta, loss),
+            penalty="nuclear" if problem.penalty == "nuclear" else "lasso",
+            alpha=alpha,
+            gradient=gradient,
+            tol=max(min(tol, problem.study.tol or tol), 1e-10),
+        )
+
+    def penalty(self, alpha: float) -> Penalty:
+        return penalty_at(self.problem, self.problem.penalty, alpha, 1)
+
+    def progress(
+        self,
+        theta: Array,
+        step: float = 0,
+        objective: float | None = None,
+        gap: float | None = None,
+    ) -> Progress:
+        quantile = self.quantile if self.problem.study.loss == "quantile" else None
+        return Progress(objective, gap, step, self.penalty(0).size(theta[1:]), quantile)
+
+    def estimate(self, theta: Array, loss: Loss, alpha: float, reason: str) -> Estimate:
+        problem, study = self.problem, self.problem.study
+        intercept, coef = problem.original(theta * problem.free)
+        bandwidth = self.bandwidth(problem.rows) if study.method in KERNEL_METHODS else 0
+        threshold = getattr(loss, "threshold", None)
+        derived = given_width(problem) is None and (threshold or bandwidth)
+        return Estimate(
+            intercept=intercept,
+            coef=coef,
+            converged=not reason,
+            reason=reason,
+            quantile=self.quantile if study.loss == "quantile" else None,
+            threshold=threshold,
+            bandwidth=bandwidth if study.loss == "quantile" else None,
+            alpha=alpha if problem.penalty else None,
+            scale=self.scale if derived else None,
+            tuning=self.tuning,
+        )
+
+
+def _size(problem: Problem, theta: Array) -> int:
+    if problem.penalty == "nuclear":
+        return sum(problem.shape)
+    return 1 + int(np.count_nonzero(theta[1:]))
