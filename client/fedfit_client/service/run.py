@@ -1,12 +1,11 @@
 """Puts a site together from its settings, and serves it until it is stopped."""
 
 import asyncio
-import fcntl
 import gc
 import logging
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from fedfit_client.site import Site
 from fedfit_common import __version__
 from fedfit_common.errors import SettingsError
 from fedfit_common.service import logs
-from fedfit_common.service.files import write_private
+from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
 from fedfit_common.service.serving import serve
 from fedfit_common.service.tokens import digest
@@ -42,7 +41,7 @@ def run(settings: SiteSettings) -> None:
     versions = {name: dataset.version for name, dataset in sources.items()}
     with ExitStack() as stack:
         audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
-        stack.enter_context(_sole_use(settings.state))
+        stack.enter_context(sole_use(settings.state))
         credentials = Credentials(settings.state, audit)
         enrolment = enrol(settings, credentials, audit)
         if not (settings.token or credentials.path.exists()):
@@ -74,17 +73,6 @@ def run(settings: SiteSettings) -> None:
 
         gc.freeze()  # what was imported and loaded need not be scanned at each collection
         serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings)
-
-
-@contextmanager
-def _sole_use(state: Path) -> Iterator[None]:
-    """Two services on one state folder would each miss what the other has released."""
-    with (state / "serving.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SettingsError(f"another site is using {state}: give --state or --name") from None
-        yield
 
 
 def _hand_over(token: str, state: Path) -> None:

@@ -1,8 +1,13 @@
 """Files that hold secrets or state."""
 
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from fedfit_common.errors import SettingsError
 
 
 def write_private(path: Path, text: str) -> None:
@@ -14,3 +19,14 @@ def write_private(path: Path, text: str) -> None:
         file.flush()
         os.fsync(descriptor)
     os.replace(draft, path)
+
+
+@contextmanager
+def sole_use(state: Path) -> Iterator[None]:
+    """Two services on one state folder would each miss what the other has done."""
+    with (state / "serving.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SettingsError(f"another service is using {state}: give --state") from None
+        yield

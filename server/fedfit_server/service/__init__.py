@@ -3,13 +3,11 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 
-from filelock import FileLock, Timeout
 from sqlalchemy import URL
 
-from fedfit_common.errors import SettingsError
-from fedfit_common.service.files import write_private
+from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.tokens import new_token
 from fedfit_server.service.changes import Changes
 from fedfit_server.service.runs import Runs
@@ -25,18 +23,16 @@ class Coordinator:
     def __init__(self, settings: Settings, hosted: Sequence[HostedLink] = ()) -> None:
         self.settings = settings
         settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = FileLock(settings.state / "server.lock", thread_local=False)
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise SettingsError(f"another server is using {settings.state}") from None
-        self.store = open_store(settings)
-        self.changes = Changes()
-        self.tokens = Tokens(self.store.tokens)
-        self.sites = Sites(self.store.sites, settings, self.changes, hosted)
-        self.runs = Runs(self.store.runs, settings, self.changes, self.sites)
-        if not self.tokens.admins():
-            self._create_first_admin()
+        with ExitStack() as stack:
+            stack.enter_context(sole_use(settings.state))
+            self.store = stack.enter_context(closing(open_store(settings)))
+            self.changes = Changes()
+            self.tokens = Tokens(self.store.tokens)
+            self.sites = Sites(self.store.sites, settings, self.changes, hosted)
+            self.runs = Runs(self.store.runs, settings, self.changes, self.sites)
+            if not self.tokens.admins():
+                self._create_first_admin()
+            self._opened = stack.pop_all()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -57,8 +53,7 @@ class Coordinator:
         self.interrupt()
         self.runs.close()
         self.sites.close()
-        self.store.close()
-        self._lock.release()
+        self._opened.close()
 
     def _create_first_admin(self) -> None:
         given = self.settings.admin_token
