@@ -51,3 +51,8 @@ class Round:
     seconds: float
     sites: dict[str, Traffic]
     progress: list[Progress] = field(default_factory=list)
+
+    @property
+    def furthest(self) -> Progress | None:
+        """Of several estimates, the one furthest from its optimum."""
+        return max(self.progress, key=lambda progress: progress.gap or 0, default=None)
