@@ -26,8 +26,7 @@ def answer(question: LocalFit, design: Design) -> Release:
     factor = 1 / np.append(1, question.unit)
     start = np.append(at.intercept, at.coef) / factor
     factor[question.fixed] = 0
-    blocks = [block.sums for block in design.blocks.map(partial(_rows, question.center))]
-    z, y = (np.concatenate([block[name] for block in blocks]) for name in ("z", "y"))
+    z, y = gather(design, question.center)
     z *= factor
 
     shift, weights = np.zeros(len(start)), []
@@ -51,6 +50,13 @@ def answer(question: LocalFit, design: Design) -> Release:
     }
     released = {name: np.asarray(value, np.float64) for name, value in outcome.items()}
     return Release(released, [solution.scores, *weights])
+
+
+def gather(design: Design, center: Array | None = None) -> tuple[Array, Array]:
+    """A copy of all rows: z = (1, x − center), and y."""
+    blocks = [block.sums for block in design.blocks.map(partial(_rows, center))]
+    z, y = (np.concatenate([block[name] for block in blocks]) for name in ("z", "y"))
+    return z, y
 
 
 def _rows(center: Array | None, block: Block) -> Release:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import certs, demo, operate, server, site
+from fedfit.cli import certs, demo, fit, operate, reproduce, server, site
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -23,7 +23,11 @@ app.add_typer(site_app, name="site")
 app.add_typer(server_app, name="server")
 
 # Commands, in the order that --help lists them.
+app.command()(fit.fit)
+app.command()(fit.predict)
+app.command()(fit.report)
 app.add_typer(demo.app, name="demo")
+app.command()(reproduce.reproduce)
 app.command()(certs.certs)
 site_app.command()(site.serve)
 site_app.command()(site.audit)

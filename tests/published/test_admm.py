@@ -1,4 +1,3 @@
-import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +6,7 @@ from hypothesis import strategies as st
 from fedfit_common.losses import Huber, Quantile, Squared
 from fedfit_common.penalties import Lasso, Nuclear
 from fedfit_common.solvers.admm import admm, sparse_admm
+from tests.published.oracle import oracle
 
 LOSSES = [Huber(threshold=0.8), Squared(), Quantile(quantile=0.3, bandwidth=0)]
 PENALTIES = {
@@ -20,23 +20,6 @@ def problem(rows=60, columns=12, seed=0):
     rng = np.random.default_rng(seed)
     z = np.column_stack([np.ones(rows), rng.normal(size=(rows, columns)) + 0.3])
     return z, 2 + z[:, 1] - z[:, 2] + rng.standard_t(3, rows), rng.normal(size=1 + columns)
-
-
-def oracle(z, y, loss, penalty, shift):
-    theta = cp.Variable(z.shape[1])
-    r = y - z @ theta
-    if isinstance(loss, Huber):
-        terms = cp.huber(r, loss.threshold) / 2
-    elif isinstance(loss, Quantile):
-        terms = cp.maximum(loss.quantile * r, (loss.quantile - 1) * r)
-    else:
-        terms = cp.square(r) / 2
-    if isinstance(penalty, Nuclear):
-        norm = cp.normNuc(cp.reshape(theta[1:], penalty.shape, order="C"))
-    else:
-        norm = cp.norm1(theta[1:])
-    task = cp.Problem(cp.Minimize(cp.mean(terms) - shift @ theta + penalty.alpha * norm))
-    return task.solve(solver=cp.CLARABEL), theta.value
 
 
 def objective(z, y, loss, penalty, shift, theta):
@@ -91,3 +74,11 @@ def test_units_do_not_matter(x_unit, y_unit):
     loss, penalty = Huber(threshold=y_unit), Lasso(0.1 * x_unit * y_unit)
     scaled = admm(z * units, y * y_unit, loss, penalty, zero, zero, 1e-8)
     np.testing.assert_allclose(scaled.theta * units / y_unit, plain.theta, atol=1e-6)
+
+
+def test_an_offset_in_the_response_costs_no_accuracy():
+    z, y, _ = problem()
+    zero, offset = np.zeros(13), np.append(1e9, np.zeros(12))
+    plain = admm(z, y, LOSSES[0], Lasso(0.1), zero, zero, 1e-7)
+    moved = admm(z, y + 1e9, LOSSES[0], Lasso(0.1), zero, offset, 1e-7)
+    np.testing.assert_allclose(moved.theta - offset, plain.theta, atol=1e-5)

@@ -33,10 +33,13 @@ def admm(
 ) -> Solution:
     """`tol` bounds the primal and dual residuals, relative to typical residuals and scores."""
     n = len(y)
+    # Counting from the first intercept keeps a large offset in y out of the tolerances.
+    origin = np.append(start[0], np.zeros(len(start) - 1))
+    y = y - z[:, 0] * origin[0]
     # Give the intercept's column the size of the others, so that one step suits them all.
     width = _rms(z[:, 1:]) or 1.0
     stretch = np.append(width, np.ones(len(start) - 1))
-    z, shift, theta = z * stretch, shift * stretch, start / stretch
+    z, shift, theta = z * stretch, shift * stretch, (start - origin) / stretch
     left, values, right = np.linalg.svd(z, full_matrices=False)
     reach = max(_typical(y), _typical(y - z @ theta)) or 1.0
 
@@ -76,7 +79,7 @@ def admm(
         dual = rho * [n * _rms(fitted - fitted_before), np.linalg.norm(theta - before) / width]
         dual /= pull
         if max(*primal, *dual) <= tol:
-            return Solution(b * stretch, -n * u, "solved")
+            return Solution(origin + b * stretch, -n * u, "solved")
         drift, checked = b - checked, b
         if shift.any() and drift.any():
             far = b + drift * (_FAR * reach / width / np.linalg.norm(drift))
@@ -86,7 +89,7 @@ def admm(
             factor = np.sqrt(np.maximum(primal, tol / 10) / np.maximum(dual, tol / 10))
             rho = np.clip(rho * factor.clip(0.1, 10), lowest, highest)
             next_balance = int(1.3 * iteration)
-    return Solution(b * stretch, -n * u, "unfinished")
+    return Solution(origin + b * stretch, -n * u, "unfinished")
 
 
 def sparse_admm(

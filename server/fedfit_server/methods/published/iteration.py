@@ -44,8 +44,10 @@ def iterate(anchor: Anchor, settings: Settings) -> Estimate:
         before, (here, sums) = here, _visit(anchor, settings, theta, alpha, best)
 
         objective, gap = here.objective(penalty), _gap(settings, penalty, before, here)
-        moved = (theta - before.theta) @ (here.gradient - before.gradient) / here.weight
-        anchor.federation.report(settings.progress(theta, max(moved, 0) ** 0.5, objective, gap))
+        # The change in gradient along a step tells how far the fitted values moved.
+        bend = float((theta - before.theta) @ (here.gradient - before.gradient))
+        moved = math.sqrt(max(bend, 0) / here.weight)
+        anchor.federation.report(settings.progress(theta, moved, objective, gap))
         if alpha == penalty.alpha and gap <= _tolerance(settings):
             return settings.estimate(theta, here.loss, alpha, "")
         excess = (objective - best.objective(penalty)) / _typical_loss(settings, best)
@@ -122,7 +124,7 @@ def _tolerance(settings: Settings) -> float:
 
 def _abandon(anchor: Anchor, settings: Settings, best: Visit, why: str) -> Estimate:
     reason = (
-        f"{why}: the rows of site {anchor.name} are too few, or too unlike the rest. "
-        f"These are the coefficients of the best round. {USE_DEFAULT}"
+        f"{why}, so these are the best round's coefficients. The rows of site {anchor.name} may "
+        f"be too few or too unlike the rest, or many responses tied. {USE_DEFAULT}"
     )
     return settings.estimate(best.theta, best.loss, best.alpha, reason)

@@ -12,8 +12,7 @@ from fedfit_common.messages.local import LocalFit
 from fedfit_common.penalties import Penalty
 from fedfit_common.schema import Array
 from fedfit_server.methods import defaults
-from fedfit_server.methods.newton.course import given_width, loss_at
-from fedfit_server.methods.newton.pilot import penalty_at
+from fedfit_server.methods.objective import given_width, loss_at, penalty_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 from fedfit_server.rounds import Progress

@@ -71,7 +71,7 @@ class QuadraticStep:
         theta, start = np.zeros(len(here.theta)), here.theta[entries]
         if len(entries):
             linear = curvature @ start - here.gradient[entries]
-            theta[entries] = weighted_lasso(curvature, linear, alpha * (entries > 0), start)
+            theta[entries] = weighted_lasso(curvature, linear, np.where(entries, alpha, 0.0), start)
         return theta
 
     def _columns(self, here: Visit, settings: Settings) -> Indices:
