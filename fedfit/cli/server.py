@@ -77,4 +77,15 @@ def recover_admin(
 
 
 def _lead_site(settings: "Settings") -> "LocalLink":
-    raise NotImplementedError
+    """Analysts can question it like any other site, so it has the same guards and audit log."""
+    from fedfit.local import LocalLink
+    from fedfit_client.audit import AuditLog
+    from fedfit_client.policy import Policy
+    from fedfit_client.service.settings import SiteSettings
+    from fedfit_client.service.sources import Sources
+    from fedfit_client.site import Site
+
+    state = settings.state / "lead"
+    policy = Policy.from_toml(settings.lead_policy) if settings.lead_policy else Policy()
+    data = Sources(SiteSettings.load(data=settings.lead_data, state=state).data)
+    return LocalLink(Site(settings.lead_name, data, policy, state, AuditLog(state)))

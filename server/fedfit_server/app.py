@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -48,7 +49,7 @@ def create_app(coordinator: Coordinator) -> FastAPI:
         headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unidentified) else None
         fault = Fault.of(error)
         # A site's 401 or 403 is not about the caller's token.
-        return JSONResponse(fault.model_dump(), 424 if fault.site else error.status, headers)
+        return _reply(fault, 424 if fault.site else error.status, headers)
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -61,12 +62,16 @@ def create_app(coordinator: Coordinator) -> FastAPI:
     @app.exception_handler(HTTPException)
     def unrouted(_: Request, error: HTTPException) -> JSONResponse:
         fault = Fault(code=BadRequest.code, message=error.detail)
-        return JSONResponse(fault.model_dump(), error.status_code, error.headers)
+        return _reply(fault, error.status_code, error.headers)
 
     @app.exception_handler(OperationalError)
     def database_away(_: Request, error: OperationalError) -> JSONResponse:
         log.error("database failed", extra={"error": error.orig})
         fault = Fault(code="server", message="the server cannot use its database")
-        return JSONResponse(fault.model_dump(), 503)
+        return _reply(fault, 503)
 
     return app
+
+
+def _reply(fault: Fault, status: int, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse(fault.model_dump(exclude_none=True), status, headers)

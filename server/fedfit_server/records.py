@@ -106,6 +106,7 @@ class Run(Schema):
     created_at: datetime
     ended_at: datetime | None = None
     rounds: int = 0
+    extent: tuple[int, int] | None = Field(None, description="Rows and columns, once known.")
     waiting: dict[str, Waiting] = Field({}, description="The sites that are waited for.")
     error: Fault | None = None
 

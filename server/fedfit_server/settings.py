@@ -1,6 +1,7 @@
 """The server's settings. Each is also FEDFIT_SERVER_<NAME>, or a key in a TOML file."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field, FilePath, SecretStr
 from pydantic_settings import SettingsConfigDict
@@ -12,6 +13,8 @@ ADMIN_TOKEN_FILE = "admin.token"
 
 class Settings(ServiceSettings):
     model_config = SettingsConfigDict(env_prefix="FEDFIT_SERVER_")
+
+    PATHS: ClassVar = ServiceSettings.PATHS | {"state", "lead_data", "lead_policy"}
 
     state: Path = Path("fedfit-server")
     database: SecretStr | None = Field(None, description="A URL. By default SQLite, in `state`.")

@@ -85,6 +85,10 @@ class RunStore:
             "traffic": {name: [t.seconds, t.sent, t.received] for name, t in round.sites.items()},
         }
         body = wire.encode(learnt)
+        change = update(runs).where(runs.c.id == id).values(rounds=round.number)
+        if round.questions == ["open"] and learnt.sums:
+            opened = learnt.sums[0]
+            change = change.values(extent=[int(opened["rows"].round()), opened["x"].size])
         with self.engine.begin() as connection:
             connection.execute(insert(rounds), key | row)
             connection.execute(insert(totals), key | {"request": request, "body": body})
@@ -92,9 +96,7 @@ class RunStore:
             for name, traffic in round.sites.items():
                 usage[name] = _add(usage.get(name) or Usage(), traffic)
             stored = {name: used.model_dump() for name, used in usage.items()}
-            connection.execute(
-                update(runs).where(runs.c.id == id).values(rounds=round.number, usage=stored)
-            )
+            connection.execute(change.values(usage=stored))
 
     def set_progress(self, id: str, round: Round) -> None:
         change = update(rounds).where(rounds.c.run == id, rounds.c.number == round.number)
@@ -121,11 +123,9 @@ class RunStore:
             return _usage(connection, id)
 
     def result(self, id: str, traffic: bool = True) -> Result:
+        query = select(results.c.body).where(results.c.run == id)
         with self.engine.connect() as connection:
-            body = connection.execute(
-                select(results.c.body).where(results.c.run == id)
-            ).scalar_one()
-        result = Result.model_validate_json(body)
+            result = Result.from_json(connection.execute(query).scalar_one())
         return result.model_copy(update={"rounds": self.rounds(id, traffic=traffic)})
 
 

@@ -80,6 +80,7 @@ runs = Table(
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
     Column("rounds", Integer, nullable=False),
+    Column("extent", JSON),
     Column("study", JSON, nullable=False),
     Column("sites", JSON, nullable=False),
     Column("waiting", JSON, nullable=False),

@@ -49,7 +49,7 @@ def upgrade() -> None:
         *optional(DateTime, "ended_at"),
         *required(Integer, "rounds"),
         *required(JSON, "study", "sites", "waiting"),
-        *optional(JSON, "error"),
+        *optional(JSON, "extent", "error"),
         *required(JSON, "usage"),
     )
     op.create_table(

@@ -1,0 +1,17 @@
+# One image for the server and the sites.
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv --without-pip /opt/fedfit \
+    && pip --python /opt/fedfit/bin/python install --no-cache-dir -c constraints.txt ".[postgres]"
+
+FROM python:3.11-slim
+# A new volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /state fedfit \
+    && install --directory --owner fedfit --group fedfit --mode 700 /state
+COPY --from=build /opt/fedfit /opt/fedfit
+ENV PATH=/opt/fedfit/bin:$PATH \
+    PYTHONUNBUFFERED=1
+USER 10001:10001
+WORKDIR /state
+CMD ["fedfit", "--help"]
