@@ -17,13 +17,13 @@ class Schema(BaseModel):
 
 def _validate(dtype: type[np.generic], value: object) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
-        if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
-            raise ValueError
-    except ValueError:
-        raise ValueError(f"expected a rectangular array of {dtype.__name__}") from None
+        array = np.asarray(value, dtype=np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError("expected a rectangular array of numbers") from None
     if not np.isfinite(array).all():
         raise ValueError("holds NaN or infinity")
+    if dtype is np.int64 and ((array % 1).any() or (np.abs(array) > 2**53).any()):
+        raise ValueError("expected whole numbers")
     return array.astype(dtype, copy=False)
 
 

@@ -13,9 +13,12 @@ from fedfit_server.results.result import Estimate, HeldOut, Result
 
 def fit(federation: Federation, study: Study) -> Result:
     """The caller has already narrowed the federation to `study.sites`."""
-    problem = open_problem(federation, agree(federation, study))
+    if study.method != "newton":
+        published.check(study)
+    notes: list[str] = []
+    problem = open_problem(federation, agree(federation, study, notes))
     names = problem.plan.names(problem.shape)
-    notes = [
+    notes += [
         f"{names[index]} is constant, so its coefficient is 0."
         for index in (~problem.free[1:]).nonzero()[0]
     ]

@@ -53,6 +53,11 @@ class Problem:
         return self.study.penalty_for(self.shape)
 
     @property
+    def cross_validated(self) -> bool:
+        default = "cv" if self.penalty == "nuclear" else "auto"
+        return self.penalty is not None and (self.study.alpha or default) == "cv"
+
+    @property
     def guarded(self) -> bool:
         return any(facts["guarded"] for facts in self.facts.values())
 

@@ -16,7 +16,7 @@ def weighted_lasso(hessian: Array, linear: Array, slopes: Array, start: Array) -
     """Minimise x'Hx/2 − linear·x + Σ slopes·|x|, for H positive semi-definite, from `start`."""
     diagonal = hessian.diagonal()
     ridge = _RIDGE * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
-    hessian = hessian + np.diag(ridge)
+    hessian, linear = hessian + np.diag(ridge), linear + ridge * start
     x, free = start.copy(), slopes == 0
     signs = np.sign(x)
     for _ in range(100 + 20 * len(x)):
@@ -39,6 +39,7 @@ def weighted_lasso(hessian: Array, linear: Array, slopes: Array, start: Array) -
         if not len(entering):
             break
         signs[entering] = np.sign(pull[entering])
-    if ridge @ x**2 > 0.5 * (x @ hessian @ x):
+    step = x - start
+    if ridge @ step**2 > 0.5 * (step @ hessian @ step) and step @ step > 1e6 * (start @ start):
         raise Unbounded
     return x

@@ -15,11 +15,11 @@ def douglas_rachford(
     resolvent: Callable[[Array], Array],
     start: Array,
     done: Callable[[Array, Array], bool],
-) -> tuple[Array, Array, bool]:
+) -> tuple[Array, bool]:
     """Find v at which x = prox(v) equals resolvent(2x − v); then x is the minimiser.
 
     Both arguments are proximal maps with the same step. `done(x, mismatch)` is the stopping
-    test. Returns x, v and whether the test was met.
+    test. Returns x, and whether the test was met.
     """
     moves = np.zeros((_MEMORY, len(start)))
     changes = np.zeros_like(moves)
@@ -29,7 +29,7 @@ def douglas_rachford(
         x = prox(v)
         mismatch = resolvent(2 * x - v) - x
         if done(x, mismatch):
-            return x, v, True
+            return x, True
         plain, size = v + mismatch, float(mismatch @ mismatch)
         if last is not None and stored and size > 2 * last[2]:
             v, stored, last = last[0], 0, None  # mixing did harm; a plain step never does
@@ -43,4 +43,4 @@ def douglas_rachford(
             products.flat[:: len(known) + 1] += 1e-10 * (products.trace() + size)
             v = plain - np.linalg.solve(products, known @ mismatch) @ moves[:stored]
         last = plain, mismatch, size
-    return x, v, False
+    return x, False

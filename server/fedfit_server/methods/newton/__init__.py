@@ -12,38 +12,41 @@ import numpy as np
 
 from fedfit_common.errors import StudyError
 from fedfit_server.federation import Federation, together
-from fedfit_server.methods.newton.course import Course, given_width, loss_at
+from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot, locate, pilot_loss
 from fedfit_server.methods.newton.sandwich import infer
 from fedfit_server.methods.newton.tuning import cross_validate
+from fedfit_server.methods.objective import given_width, loss_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate
 
 
-def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
-    study = problem.study
-    if study.bandwidth == 0 and problem.guarded:
+def tune(federation: Federation, problem: Problem, notes: list[str]) -> list[Course]:
+    """A course for each quantile, with its threshold or bandwidth and its alpha chosen."""
+    if problem.study.bandwidth == 0 and problem.guarded:
         raise StudyError("bandwidth = 0 would single out rows, so it is only for your own data")
     descent = Descent(problem, federation.report)
     pilot = _start(federation, descent)
     notes += _redundant_columns(descent)
-    courses = [Course(descent.fork(), pilot, quantile) for quantile in study.quantiles]
-
-    alpha = study.alpha if study.alpha is not None else "cv" * (problem.penalty == "nuclear")
-    tuned = problem.penalty is not None and alpha == "cv"
-    federation.phase = "tuning" if tuned else "fit"
+    courses = [Course(descent.fork(), pilot, quantile) for quantile in problem.study.quantiles]
+    federation.phase = "tuning" if problem.cross_validated else "fit"
     federation.hold(together([course.begin() for course in courses]))
-    if tuned:
+    if problem.cross_validated:
         federation.hold(together([cross_validate(course) for course in courses]))
         for course in courses:
             course.descent.rounds = 0
+    return courses
+
+
+def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
+    courses = tune(federation, problem, notes)
     federation.phase = "fit"
     federation.hold(together([course.finish() for course in courses]))
     estimates = [course.estimate() for course in courses]
 
-    wanted = study.standard_errors
+    wanted = problem.study.standard_errors
     if wanted or (wanted is None and problem.penalty is None and len(problem.shape) == 1):
         federation.phase = "inference"
         outcomes = federation.hold(together([infer(course) for course in courses]))

@@ -3,37 +3,22 @@
 import math
 from statistics import NormalDist
 
-from fedfit_common.losses import Huber, Loss, Quantile, Squared
+from fedfit_common.losses import Loss
 from fedfit_common.penalties import Penalty
 from fedfit_common.schema import Array
 from fedfit_server.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.newton.pilot import Pilot, penalty_at
+from fedfit_server.methods.newton.pilot import Pilot
+from fedfit_server.methods.objective import given_width, loss_at, penalty_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 
+MAX_ROUNDS = 1000
 _NARROWING = 4
-_EXACT = 1e-9
+_EXACT = 1e-8
 """The bandwidth, in residual scales, that stands for zero. The check loss is then within
 0.4 bandwidths of its least value."""
-
-
-def loss_at(problem: Problem, quantile: float, width: float) -> Loss:
-    """The study's loss, with this threshold or bandwidth."""
-    match problem.study.loss:
-        case "huber":
-            return Huber(threshold=width)
-        case "quantile":
-            return Quantile(quantile=quantile, bandwidth=width)
-        case "squared":
-            return Squared()
-
-
-def given_width(problem: Problem) -> float | None:
-    study = problem.study
-    width = {"huber": study.threshold, "quantile": study.bandwidth, "squared": math.inf}[study.loss]
-    return None if isinstance(width, str) else width
 
 
 def tolerance(problem: Problem) -> float:
@@ -54,6 +39,7 @@ class Course:
         self.quantile = quantile
         self.tuning: Tuning | None = None
         self.theta = descent.theta
+        self.weight = descent.weight
         self.reason = ""
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
@@ -62,23 +48,20 @@ class Course:
             self._choose_widths(pilot)
 
     def _choose_widths(self, pilot: Pilot) -> None:
-        """`goal` is the final threshold or bandwidth, and `width` the one to start with."""
-        problem, scale = self.problem, pilot.scale
-        smooth = defaults.bandwidth(scale, problem.rows, pilot.size)
-        if given_width(problem) == 0:
+        """`width` is the threshold or bandwidth to start with, and `goal` the narrowest."""
+        problem, scale, given = self.problem, pilot.scale, given_width(self.problem)
+        self.width = defaults.bandwidth(scale, problem.rows, pilot.size)
+        if given == 0:
             self.goal = max(_EXACT * scale, 1e2 * problem.resolution)
-        elif given_width(problem) is None and problem.study.loss == "quantile":
-            self.goal = smooth
-        elif given_width(problem) is None:
-            # Where many responses are exactly zero, the others are data and not outliers.
-            # Each of those others has the pilot's largest squared score, 1/4.
-            tied = pilot.collapsed and 4 * self.descent.score2 > 0.2
-            self.goal = defaults.threshold(
-                problem.spread if tied else scale, problem.rows, pilot.size
-            )
-        self.width = max(self.goal, smooth)
-        if pilot.collapsed and self.quantile != 0.5:
-            self.width = max(self.goal, problem.spread / 2)
+        elif given is None and problem.study.loss == "quantile":
+            self.goal = max(self.width / _NARROWING**3, 1e2 * problem.resolution)
+        elif given is None:
+            # Where a fair share of rows lie off an exact fit, they are data and not outliers.
+            scale = problem.spread if (pilot.off_fit or 0) > 0.15 else scale
+            self.goal = defaults.threshold(scale, problem.rows, pilot.size)
+        if pilot.off_fit is not None and self.quantile != 0.5:
+            self.width = problem.spread / 2
+        self.width = max(self.width, self.goal)
 
     @property
     def loss(self) -> Loss:
@@ -91,7 +74,8 @@ class Course:
             theta = self.pilot.proposal.target.copy()
             theta[0] += problem.free[0] * self.pilot.scale * NormalDist().inv_cdf(self.quantile)
             descent.moved = self.pilot.proposal.length
-            descent.scale = max(descent.scale, self.width if self.width > self.goal else 0)
+            if self.pilot.off_fit is not None:
+                descent.scale = max(descent.scale, self.width)
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
         self.weight = descent.weight
@@ -108,10 +92,11 @@ class Course:
     def finish(self) -> Dialogue[None]:
         """Narrow the loss in stages to its goal, then converge."""
         descent, problem, tol = self.descent, self.problem, tolerance(self.problem)
-        limit = problem.study.max_rounds or (2000 if self.width > self.goal else 500)
+        limit = problem.study.max_rounds or MAX_ROUNDS
         earlier: tuple[float, Array] | None = None
-        while self.width > self.goal and descent.rounds < limit:
-            proposal = yield from descent.converge(self.penalty(), 1e-3 / problem.rows, limit)
+        while self.width > self.goal:
+            proposal = yield from descent.converge(self.penalty(), self._stage_tolerance(), limit)
+            self.weight = descent.weight
             if self._smooth_enough() or descent.rounds >= limit:
                 break
             width, theta = self.width, proposal.target
@@ -123,6 +108,8 @@ class Course:
             earlier = width, theta
             yield from descent.visit(guess, self.loss, sharp=True)
             descent.radius = 2 * width
+        if earlier is not None:
+            tol = min(tol, self._stage_tolerance())
         proposal = yield from descent.converge(self.penalty(), tol, limit)
         self.theta = descent.theta
         if proposal.complete and proposal.gap <= tol and self.width <= self.goal:
@@ -133,13 +120,23 @@ class Course:
                 "short of the optimum. Raise max_rounds."
             )
 
+    def _stage_tolerance(self) -> float:
+        """A narrow kernel's curvature holds over one width only, and so does the surrogate's
+        promise. The gap must then be far below what one row adds over that distance."""
+        descent, rows = self.descent, self.problem.rows
+        if given_width(self.problem) is None:
+            return max(1e-2 / rows, tolerance(self.problem))
+        one_row = self.width * math.sqrt(descent.score2) / rows
+        return max(1e-4 * one_row / (descent.size(self.penalty()) or 1), 1e-14)
+
     def _smooth_enough(self) -> bool:
-        """Off the tied rows that collapsed the scale, the density sets an automatic bandwidth."""
+        """An automatic bandwidth narrows further only while it is far too wide for the density
+        at this quantile, as it is on tied responses or at the steep end of a skewed law."""
         if self.pilot is None or given_width(self.problem) is not None:
             return False
         normal = NormalDist()
         scale = normal.pdf(normal.inv_cdf(self.quantile)) / self.descent.weight
-        if self.width > 2 * defaults.bandwidth(scale, self.problem.rows, self.pilot.size):
+        if self.width > 2.5 * defaults.bandwidth(scale, self.problem.rows, self.pilot.size):
             return False
         self.goal = self.width
         return True

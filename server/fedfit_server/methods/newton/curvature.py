@@ -8,6 +8,7 @@ import numpy as np
 
 from fedfit_common.messages.envelope import Question
 from fedfit_common.messages.fitting import Covariances, Fold, Hessian, Point
+from fedfit_common.penalties import Concave
 from fedfit_common.schema import Array, Indices
 from fedfit_server.federation import Dialogue
 from fedfit_server.methods.newton.spectrum import Full, Kronecker, Spectrum
@@ -27,8 +28,12 @@ class Curvature(ABC):
     """The Gram matrix or a stand-in, times the mean curvature weight; or a weighted Hessian."""
 
     problem: Problem
-    sharp: bool = False
-    """Whether it is weighted row by row, by the loss's curvature at a recent point."""
+    weight: float | None = None
+    """The mean of its row weights, the loss's curvature at a recent point; None without them."""
+
+    @property
+    def sharp(self) -> bool:
+        return self.weight is not None
 
     @abstractmethod
     def refresh(
@@ -46,7 +51,7 @@ class Curvature(ABC):
 
     def plain(self) -> "Curvature":
         """Without row weights, which hold for one loss and point only."""
-        return replace(self, sharp=False)
+        return replace(self, weight=None)
 
 
 def hessians(
@@ -83,7 +88,9 @@ class WorkingSet(Curvature):
             return True
         outside = np.abs(goal.gradient[1:])
         outside[self.columns] = 0
-        return bool(outside.max(initial=0) <= goal.penalty.alpha)
+        # Under a concave penalty, columns that cannot enter alone may be worth entering together.
+        margin = 0.7 if isinstance(goal.penalty, Concave) else 1
+        return bool(outside.max(initial=0) <= margin * goal.penalty.alpha)
 
     def refresh(
         self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
@@ -108,7 +115,7 @@ class WorkingSet(Curvature):
         matrices = yield from hessians(problem, points, columns, fold)
         fresh = replace(
             self,
-            sharp=at is not None,
+            weight=None if at is None else matrices[-1][0, 0],
             columns=columns,
             gram=matrices[0] if gram is None else gram,
             hessian=matrices[-1],
@@ -144,7 +151,7 @@ class Spectral(Curvature):
 
     full: bool = False
     gram: Spectrum | None = None
-    hessian: Spectrum | None = None
+    hessian: Full | None = None
 
     def refresh(
         self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
@@ -154,12 +161,7 @@ class Spectral(Curvature):
         if at is None or not self.full:
             return self
         [hessian] = yield from hessians(self.problem, [at], None, fold)
-        if not hessian[0, 0]:
-            return self.plain()
-        # A little of the Gram matrix keeps steps finite where no row has curvature.
-        assert isinstance(self.gram, Full)
-        gram = (self.gram.vectors * self.gram.values) @ self.gram.vectors.T
-        return replace(self, sharp=True, hessian=self._full(hessian / hessian[0, 0] + 1e-4 * gram))
+        return replace(self, weight=hessian[0, 0], hessian=self._full(hessian))
 
     def _gram(self, fold: Fold | None) -> Dialogue[Spectrum]:
         problem = self.problem
@@ -176,6 +178,9 @@ class Spectral(Curvature):
         return Full.of(matrix * np.outer(free, free))
 
     def surrogate(self, weight: float, secants: Sequence[Secant]) -> Surrogate:
-        spectrum = self.hessian if self.sharp else self.gram
-        assert spectrum is not None
-        return Implicit(spectrum, weight, self.problem.free, secants)
+        gram, hessian, free = self.gram, self.hessian, self.problem.free
+        assert gram is not None
+        if not self.sharp or hessian is None:
+            return Implicit(gram, weight * gram.values, gram.values, free, secants)
+        metric = gram.rotate(hessian.vectors.T) ** 2 @ gram.values
+        return Implicit(hessian, hessian.values, metric, free, secants)

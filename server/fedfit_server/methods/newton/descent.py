@@ -69,16 +69,20 @@ class Descent:
         if not self.problem.guarded:
             self.curvature = replace(self.curvature, gram=None)
 
+    def size(self, penalty: Penalty) -> float:
+        """About the objective, but no outlier inflates it."""
+        score = math.sqrt(self.score2)
+        residual = self.scale if self._mostly_linear(self.loss) else score
+        return score * residual / 2 + penalty.value(self.theta[1:])
+
     def visit(self, theta: Array, loss: Loss, *, sharp: bool = False) -> Dialogue[None]:
         """Move to theta and take up this loss, whatever becomes of the objective."""
-        sums, self.curvature = yield from self._ask(theta, loss, None, sharp=sharp, measure=True)
-        self._adopt(theta, loss, sums, sharp)
+        sums, fresh = yield from self._ask(theta, loss, None, sharp=sharp, measure=True)
+        self._adopt(theta, loss, sums, fresh if sharp else fresh.plain())
         self.radius = 10 * max(self.scale, self.moved)
 
     def propose(self, penalty: Penalty, tol: float) -> Proposal:
-        # Scores over curvature is about the mean loss, but no outlier inflates it.
-        size = self.score2 / (2 * self.weight) + penalty.value(self.theta[1:])
-        size = max(size, self.weight * self.problem.resolution**2 / tol)
+        size = max(self.size(penalty), self.weight * self.problem.resolution**2 / tol)
         goal = Goal(self.theta, self.gradient, penalty, tol * size)
         model = self.curvature.surrogate(self._secant_weight(), self.secants)
         damping, gap = 1e-10 * self.weight, None
@@ -115,9 +119,9 @@ class Descent:
             self.radius = max(self.radius, 3 * proposal.length)
         secants = [*self.secants[-_SECANTS:], (step, gradient - self.gradient)]
         kept = same and fresh is self.curvature
-        self.curvature, self.moved = fresh, proposal.length
+        self.moved = proposal.length
         self.mean_loss += change
-        self._adopt(target, loss, sums, sharp or same)
+        self._adopt(target, loss, sums, fresh if sharp or same else fresh.plain())
         self.secants = secants if kept else []
         return True
 
@@ -136,7 +140,7 @@ class Descent:
     def wants_hessian(self, loss: Loss, *, slow: bool) -> bool:
         """Row weights matter where most rows have no curvature. Each set of them costs a wide
         Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
-        if not isinstance(loss, Quantile) and (loss != self.loss or self.weight > 0.6):
+        if not self._mostly_linear(loss):
             return False
         cheap = not self.problem.guarded and isinstance(self.curvature, curvature.WorkingSet)
         return cheap or slow or not self.curvature.sharp
@@ -146,6 +150,9 @@ class Descent:
         objective = self.mean_loss + penalty.value(coef)
         quantile = self.loss.quantile if isinstance(self.loss, Quantile) else None
         self.report(Progress(objective, proposal.gap, self.moved, penalty.size(coef), quantile))
+
+    def _mostly_linear(self, loss: Loss) -> bool:
+        return isinstance(loss, Quantile) or (loss == self.loss and self.weight < 0.6)
 
     def _secant_weight(self) -> float:
         """The multiple of the Gram matrix that best matches the latest step."""
@@ -181,19 +188,17 @@ class Descent:
         sums, fresh = yield from together([gradient(), refresh])
         return sums, fresh  # type: ignore[return-value]
 
-    def _adopt(self, theta: Array, loss: Loss, sums: Sums, keep_weights: bool) -> None:
+    def _adopt(self, theta: Array, loss: Loss, sums: Sums, source: curvature.Curvature) -> None:
         problem, rows = self.problem, self.problem.rows
-        self.theta, self.loss, self.secants = theta, loss, []
+        self.theta, self.loss, self.curvature, self.secants = theta, loss, source, []
         self.gradient = problem.gradient(sums["gradient"], rows)
         self.score2 = float(sums["score2"]) / rows
-        if not keep_weights:
-            self.curvature = self.curvature.plain()
         if "loss" in sums:
             self.mean_loss = float(sums["loss"]) / rows
         if "spread" in sums:
             spread = float(sums["spread"]) / float(sums.get("rows", rows) or 1)
             scale = defaults.residual_scale(spread, defaults.probe(self.scale))
             self.scale = max(scale, 1e3 * problem.resolution)
-            # Where no row has curvature, take what a slope that turns over ten scales would have.
-            floor = math.sqrt(self.score2) / (10 * self.scale) / rows
-            self.weight = max(float(sums["curvature"]) / rows, floor) or 1
+        weight = float(sums["curvature"]) / rows if "curvature" in sums else source.weight
+        if weight is not None:  # where no row has curvature, a little must stand in
+            self.weight = max(weight, math.sqrt(self.score2) / (10 * self.scale * rows)) or 1

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 from fedfit_common.losses import Quantile
-from fedfit_common.penalties import Lasso, Nuclear, Penalty, mcp, scad
+from fedfit_common.messages.fitting import Gradient
 from fedfit_server.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent, Proposal
-from fedfit_server.problem import Problem
+from fedfit_server.methods.objective import penalty_at
 
 
 @dataclass(frozen=True)
@@ -18,17 +18,8 @@ class Pilot:
     scale: float
     size: int
     """The number of coefficients that the data must pay for."""
-    collapsed: bool
-    """Whether the scale kept shrinking, because most residuals are exactly zero."""
-
-
-def penalty_at(problem: Problem, name: str | None, alpha: float, weight: float) -> Penalty:
-    if name == "nuclear":
-        return Nuclear(alpha, problem.shape)
-    if name in ("scad", "mcp") and alpha:
-        # Dividing by the curvature puts the knot in the coefficients' units.
-        return (scad if name == "scad" else mcp)(alpha, 0.2 * alpha / weight)
-    return Lasso(alpha if name else 0)
+    off_fit: float | None
+    """If the scale collapsed because most residuals are exactly zero, the share of the others."""
 
 
 def pilot_loss(scale: float) -> Quantile:
@@ -55,4 +46,9 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
         accepted = yield from descent.attempt(proposal, loss)
         asked = scale if accepted and loss != pilot_loss(asked) else asked
     size = sum(problem.shape) if name == "nuclear" else 1 + int((proposal.target[1:] != 0).sum())
-    return Pilot(proposal, scale, size, not steady or scale <= 1e3 * problem.resolution)
+    if steady and scale > 1e3 * problem.resolution:
+        return Pilot(proposal, scale, size, None)
+    # At a scale between the two groups of residuals, the spread counts the larger ones.
+    at, between = problem.point(descent.theta, descent.loss), math.sqrt(scale * problem.spread)
+    [sums] = yield [Gradient(center=problem.center, at=at, scale=between)]
+    return Pilot(proposal, scale, size, float(sums["spread"]) / problem.rows)

@@ -10,7 +10,7 @@ from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.course import Course, tolerance
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.newton.pilot import penalty_at
+from fedfit_server.methods.objective import penalty_at
 from fedfit_server.results.result import Inference
 
 _SPARE_ROWS = 5
@@ -44,7 +44,12 @@ def infer(course: Course) -> Dialogue[Inference | str]:
 
 
 def _sandwich(course: Course, descent: Descent, theta: np.ndarray) -> Dialogue[Inference | str]:
-    problem, source, loss, rows = course.problem, descent.curvature, descent.loss, course.problem.rows
+    problem, source, loss, rows = (
+        course.problem,
+        descent.curvature,
+        descent.loss,
+        course.problem.rows,
+    )
     assert isinstance(source, WorkingSet) and source.columns is not None and source.gram is not None
     columns, gram = source.columns, source.gram
     at = kernel = problem.point(theta, loss)
@@ -65,7 +70,8 @@ def _sandwich(course: Course, descent: Descent, theta: np.ndarray) -> Dialogue[I
 
     free = slice(int(not problem.free[0]), None)
     bread = sums.get("hessian", descent.weight * gram)[free, free]
-    meat = sums.get("scores", course.quantile * (1 - course.quantile) * gram)[free, free]
+    # A quantile's score has nearly the same variance in every row.
+    meat = sums.get("scores", descent.score2 * gram)[free, free]
     clusters = round(float(answers["scores"]["clusters"])) if "scores" in answers else rows
     if clusters <= len(bread):
         return f"{clusters} patients are too few for the variance of {len(bread)} coefficients"

@@ -58,11 +58,12 @@ class Surrogate(ABC):
         penalty, theta = goal.penalty, goal.theta
         if not isinstance(penalty, Lasso):
             return self._convex(goal, None, theta, damping)
-        lasso = self._convex(goal, np.append(0, penalty.slopes(0 * theta[1:])), theta, damping)
+        slopes = np.append(0, np.full(len(theta) - 1, penalty.alpha))
         if not isinstance(penalty, Concave):
-            return lasso
-        # Starting from the lasso finds columns that a correlated neighbour stands in for.
+            return self._convex(goal, slopes, theta, damping)
+        # Starting from a light lasso finds columns that correlated neighbours hide.
         # Starting from theta ensures descent.
+        lasso = self._convex(goal, slopes / 3, theta, damping)
         fresh, local = (self._reweigh(goal, penalty, start, damping) for start in (lasso, theta))
         better = self.gain(goal, fresh) > self.gain(goal, local) + goal.precision
         return fresh if better else local
@@ -132,15 +133,20 @@ class Explicit(Surrogate):
 
 
 class Implicit(Surrogate):
-    """H as `weight` times a spectrum, plus secant corrections. No d × d system is solved."""
+    """H as secant corrections to `base`, which like `metric` is diagonal once rotated."""
 
     def __init__(
-        self, spectrum: Spectrum, weight: float, free: np.ndarray, secants: Sequence[Secant]
+        self,
+        spectrum: Spectrum,
+        base: Array,
+        metric: Array,
+        free: np.ndarray,
+        secants: Sequence[Secant],
     ) -> None:
         self.spectrum = spectrum
         self.free = free
-        self.metric = np.maximum(spectrum.values, 1e-12 * spectrum.values.max())
-        self.base = weight * self.metric
+        self.base = base
+        self.metric = np.maximum(metric, 1e-12 * metric.max())
         rotated = [(spectrum.rotate(step), spectrum.rotate(change)) for step, change in secants]
         self.rows = _corrections(self.base.__mul__, rotated, len(free))
         self.signs = _signs(self.rows)
@@ -168,7 +174,11 @@ class Implicit(Surrogate):
         theta, gradient, base = goal.theta, goal.gradient, self.base + damping * self.metric
         if not goal.penalty.alpha:
             return np.asarray(theta - self._inverse(base)(gradient) * self.free)
-        rho = RHO(base, goal)
+        # Splitting is quickest near the middle of H's spectrum, or the penalty's own curvature.
+        rho = 3 * math.exp(np.log(np.maximum(base, 1e-3 * base.mean())).mean())
+        if theta[1:].any():
+            rho = min(rho, 10 * goal.penalty.value(theta[1:]) / (theta[1:] @ theta[1:]))
+        amplification = (base + rho) ** 2 / np.maximum(base, 1e-2 * rho)
         inverse, offset = self._inverse(base + rho), theta + gradient / rho
 
         def prox(v: Array) -> Array:
@@ -177,19 +187,13 @@ class Implicit(Surrogate):
             return np.append(v[0] * self.free[0], goal.penalty.prox(v[1:], 1 / rho))
 
         def done(x: Array, mismatch: Array) -> bool:
-            COUNT[0] += 1
-            error = (base + rho) @ self.spectrum.rotate(mismatch) ** 2
-            return bool(error <= ETA[0] * max(goal.precision, ETA[1] * rho * ((x - theta) @ (x - theta))))
+            """(H + rho)·mismatch is a subgradient at x, which bounds what is left to gain.
+            A long step needs less care, since another round will follow it."""
+            left = amplification @ self.spectrum.rotate(mismatch) ** 2
+            moved = base @ self.spectrum.rotate(x - theta) ** 2
+            return bool(left <= max(goal.precision / 10, 1e-3 * moved))
 
-        target, _, self.solved = douglas_rachford(
+        target, self.solved = douglas_rachford(
             prox, lambda v: theta + rho * inverse(v - offset), start - gradient / rho, done
         )
         return target
-
-
-COUNT = [0]
-ETA = [0.01, 0.01]
-
-
-def RHO(base: Array, goal: Goal) -> float:
-    return float(np.exp(np.log(np.maximum(base, 1e-3 * base.mean())).mean()))

@@ -26,21 +26,24 @@ Scorer = Callable[[float], Dialogue[Array]]
 def cross_validate(course: Course) -> Dialogue[None]:
     """Walk alpha down from above the plug-in value until the held-out loss has turned up."""
     problem = course.problem
+    if not course.alpha:  # the fit is exact, so there is no noise to tune against
+        return
     width = len(problem.unit)
     whole = min(curvature.MAX_MATRIX_CELLS, problem.hessian_limit, problem.rows / _ROWS_PER_COLUMN)
     if width <= whole:
         score, ratio = (yield from _on_surrogate(course)), 1.5
     else:
         score, ratio = (yield from _by_refitting(course)), 2.0
-    assert course.alpha is not None
     alphas: list[float] = []
     losses: list[Array] = []
-    alpha, best = 2 * course.alpha, 0
-    while alpha > 1e-4 * course.alpha and len(alphas) <= best + 2:
+    tie = 1e-7 * course.descent.size(Lasso(0))  # ties go to the simpler model
+    alpha, best, worse = 2 * course.alpha, 0, 0
+    while worse < 2 and alpha >= 1e-4 * course.alpha:
         alphas.append(alpha)
         losses.append((yield from score(alpha)))
-        if losses[-1].sum() <= losses[best].sum():
-            best = len(losses) - 1
+        rise = losses[-1].sum() - losses[best].sum()
+        best = len(losses) - 1 if rise < -tie else best
+        worse = worse + 1 if rise > tie else 0
         alpha /= ratio
     excess = FOLDS * (np.array(losses) - losses[best])
     errors = excess.std(axis=1, ddof=1) / FOLDS**0.5
@@ -50,7 +53,9 @@ def cross_validate(course: Course) -> Dialogue[None]:
 
 def _folds(problem: Problem, *, inside: bool) -> list[Fold]:
     seed = problem.study.seed
-    direction = np.random.default_rng(seed).normal(size=len(problem.unit)) / len(problem.unit) ** 0.5
+    direction = (
+        np.random.default_rng(seed).normal(size=len(problem.unit)) / len(problem.unit) ** 0.5
+    )
     sd = np.sqrt(np.where(problem.variance > 0, problem.variance, np.inf))
     key = problem.point(np.append(problem.location, direction * problem.spread / sd), Squared())
     return [

@@ -1,0 +1,144 @@
+"""Accuracy, selection and coverage on simulated data with a known truth."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+
+from fedfit.experiments.simulations import low_rank, sparse
+from fedfit.local import fit_local
+from fedfit_client.datasets import Arrays
+from fedfit_client.design import Design
+from fedfit_common.study import Study
+from tests.methods.helpers import fit, theta
+
+NOISES = [(noise, varying) for noise in ("normal", "t3", "cauchy") for varying in (False, True)]
+# 2λ/f, for 4,000 rows of 100 columns with normal noise.
+WEAK = 2 * 1.1 * 0.5 * np.sqrt(2 * np.log(2000) / 4000) / stats.norm.pdf(0)
+
+
+def against_the_true_support(samples, sites, penalty="scad", quantile=0.5):
+    """The ratio of mean errors, the mean F1 and the most rounds."""
+    ours, oracle, f1, rounds = [], [], [], []
+    for sample in samples:
+        result = fit(sample.x, sample.y, sites, quantile=quantile, penalty=penalty)
+        [estimate], support = result.estimates, sample.coef != 0
+        assert estimate.converged
+        known = theta(fit(sample.x[:, support], sample.y, quantile=quantile))
+        ours.append(sample.error(estimate.intercept, estimate.coef))
+        oracle.append(np.linalg.norm(known - np.append(sample.intercept, sample.coef[support])))
+        f1.append(sample.f1(estimate.coef))
+        rounds.append(len(result.rounds))
+    return np.mean(ours) / np.mean(oracle), np.mean(f1), max(rounds)
+
+
+@pytest.mark.parametrize(("noise", "varying"), NOISES)
+@pytest.mark.parametrize("seeds", [1, pytest.param(10, marks=pytest.mark.slow)])
+def test_scad_has_oracle_accuracy(noise, varying, seeds):
+    samples = (
+        sparse(20_000, 500, noise=noise, heteroscedastic=varying, seed=s) for s in range(seeds)
+    )
+    ratio, f1, rounds = against_the_true_support(samples, 40)
+    assert ratio <= 1.15
+    assert f1 >= 0.99
+    assert rounds <= 20
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"quantile": 0.1, "noise": "t3", "heteroscedastic": True},
+        {"quantile": 0.9, "noise": "cauchy"},
+        {"coefficients": [WEAK] * 5},
+        {"coefficients": [WEAK, -WEAK, WEAK, -WEAK, WEAK]},
+        {"correlation": 0.95, "noise": "t3"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("penalty", ["scad", "mcp"])
+def test_away_from_that_design(design, penalty):
+    samples = (sparse(4000, 100, seed=seed, **design) for seed in range(5))
+    assert against_the_true_support(samples, 8, penalty, design.get("quantile", 0.5))[0] <= 1.5
+
+
+def test_many_more_columns_than_a_site_has_rows():
+    samples = (sparse(1000, 5000, noise="t3", seed=seed) for seed in range(2))
+    assert against_the_true_support(samples, 5)[0] <= 1.5
+
+
+def test_sites_with_shifted_covariates():
+    def shifted(seed):
+        sample = sparse(4000, 100, noise="t3", seed=seed)
+        shift = np.random.default_rng(seed).normal(0, 2, (8, 100)).repeat(500, axis=0)
+        return sample._replace(x=sample.x + shift, y=sample.y + shift @ sample.coef)
+
+    assert against_the_true_support(map(shifted, range(5)), 8)[0] <= 1.5
+
+
+@pytest.mark.parametrize("rows", [150, 1500], ids=["by refitting", "on the surrogate"])
+def test_cross_validation_is_near_the_best_alpha(rows):
+    sample = low_rank(rows, (10, 10), noise="t2.1", rank=2, seed=3)
+    [tuned] = fit(sample.x, sample.y, 3).estimates
+    others = [fit(sample.x, sample.y, alpha=tuned.alpha * k).estimates[0] for k in (0.2, 0.5, 2, 5)]
+    errors = [sample.error(e.intercept, e.coef) for e in (tuned, *others)]
+    assert errors[0] <= 1.15 * min(errors)
+    assert errors[0] < min(errors[1], errors[-1])
+
+
+def test_the_plug_in_alpha_recovers_the_rank():
+    sample = low_rank(5000, (20, 20), noise="t2.1", seed=0)
+    [estimate] = fit(sample.x, sample.y, 5, alpha="auto").estimates
+    assert np.linalg.matrix_rank(estimate.coef.reshape(20, 20), rtol=1e-9) == 3
+
+
+@pytest.mark.parametrize("loss", [{}, {"quantile": 0.5}, {"quantile": 0.9}], ids=str)
+@pytest.mark.parametrize("repeats", [250, pytest.param(2000, marks=pytest.mark.slow)])
+def test_intervals_cover(loss, repeats):
+    shift, hits = stats.t(3).ppf(loss.get("quantile", 0.5)), []
+    for seed in range(repeats):
+        rng = np.random.default_rng(seed)
+        x = np.column_stack(
+            [rng.uniform(0, 2, 1500), rng.normal(size=1500), rng.random(1500) < 0.3]
+        )
+        y = 1 + x @ [1, -1, 0.5] + (1 + x[:, 0] / 2) * rng.standard_t(3, 1500)
+        inference = fit(x, y, [40, 400], **loss).estimates[0].inference
+        miss = abs(inference.values - [1 + shift, 1 + shift / 2, -1, 0.5])
+        hits.append(miss < 1.96 * np.sqrt(inference.covariance.diagonal()))
+    assert 0.93 <= np.mean(hits) <= 0.97
+
+
+class Visits(Arrays):
+    """Five consecutive rows for each patient."""
+
+    def design(self, plan, site):
+        return Design.of(self.x, self.y, patients=np.arange(len(self.y)) // 5)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_least_squares_errors_match_statsmodels(clustered):
+    rng, patients = np.random.default_rng(0), np.arange(400) // 5
+    x = rng.normal(size=(400, 2)) + rng.normal(3, 1, (80, 2))[patients]
+    y = x @ [1, 2] + x[:, 0] * rng.normal(size=400) + 3 * rng.normal(size=80)[patients]
+    kind = Visits if clustered else Arrays
+    data = {"a": kind(x[:150], y[:150]), "b": kind(x[150:], y[150:])}
+    inference = fit_local(Study(loss="squared"), data).estimates[0].inference
+    robust = (
+        {"cov_type": "cluster", "cov_kwds": {"groups": patients}}
+        if clustered
+        else {"cov_type": "HC1"}
+    )
+    expected = sm.OLS(y, sm.add_constant(x)).fit(**robust)
+    np.testing.assert_allclose(inference.covariance, expected.cov_params(), rtol=1e-8)
+    assert inference.clusters == (80 if clustered else None)
+
+
+def test_a_sparse_fit_is_refitted_for_its_errors():
+    sample = sparse(1500, 80, noise="t3")
+    model = {"threshold": 2.0, "standard_errors": True}
+    [lasso] = fit(sample.x, sample.y, 3, penalty="lasso", **model).estimates
+    [plain] = fit(sample.x[:, lasso.coef != 0], sample.y, **model).estimates
+    assert lasso.inference.conditional
+    np.testing.assert_allclose(lasso.inference.values, plain.inference.values, atol=1e-4)
+    np.testing.assert_allclose(
+        lasso.inference.covariance, plain.inference.covariance, rtol=0.02, atol=1e-5
+    )
