@@ -16,10 +16,12 @@ class Block:
     """Covariates x (n, d), responses y (n,) and, where rows share patients, a code for each.
 
     x is neither copied nor changed, unless a column lies so far from zero that sums of its
-    products would cancel. Then `x` holds the covariates minus `offset`.
+    products would cancel. Then `x` holds the covariates minus `offset`: in place, if `owned`.
     """
 
-    def __init__(self, x: Array, y: Array, patients: Indices | None = None) -> None:
+    def __init__(
+        self, x: Array, y: Array, patients: Indices | None = None, owned: bool = False
+    ) -> None:
         self.y = y
         self.patients = patients
         self.offset = np.zeros(x.shape[1])
@@ -32,7 +34,7 @@ class Block:
         far = self.sums * (self.sums / max(len(y), 1)) > (1 - 1e-4) * self.squares
         if far.any():
             self.offset = np.where(far, x[0], 0)
-            self._hold(x - self.offset)
+            self._hold(np.subtract(x, self.offset, out=x if owned else None))
 
     def _hold(self, x: Array) -> None:
         self.x = x

@@ -24,13 +24,15 @@ class Blocks(Protocol):
 
 
 class MemoryBlocks:
-    def __init__(self, x: Array, y: Array, patients: Indices | None) -> None:
+    def __init__(self, x: Array, y: Array, patients: Indices | None, owned: bool = False) -> None:
         rows = min(BLOCK_ROWS, max(BLOCK_CELLS // max(x.shape[1], 1), 64))
         cuts = np.arange(rows, len(y), rows)
         if patients is not None:  # a patient's rows stay in one block
             cuts = np.setdiff1d(np.searchsorted(patients, patients[cuts]), 0)
         parts = map(slice, [0, *cuts], [*cuts, len(y)])
-        self.blocks = [Block(x[p], y[p], None if patients is None else patients[p]) for p in parts]
+        self.blocks = [
+            Block(x[p], y[p], None if patients is None else patients[p], owned) for p in parts
+        ]
 
     def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
         return map(function, self.blocks)
@@ -65,17 +67,56 @@ class Design:
         seed: int = 0,
     ) -> "Design":
         """From x of shape (n, d) or (n, p, q). Rows are held out at random, by patient."""
-        shape, names = x.shape[1:], np.arange(len(y)) if ids is None else ids
-        x = x.reshape(len(y), math.prod(shape))
+        ids = np.arange(len(y)) if ids is None else ids
+        rows, kept = arrange(ids, patients, holdout, seed)
+        codes = None if patients is None else patients[rows]
+        return cls.arranged(x[rows], y[rows], ids[rows], codes, kept)
 
-        def part(rows: Indices | slice, held_out: Design | None = None) -> Design:
+    @classmethod
+    def arranged(
+        cls,
+        x: Array,
+        y: Array,
+        ids: Indices,
+        patients: Indices | None,
+        kept: int | None,
+        owned: bool = False,
+    ) -> "Design":
+        """From rows in the order that `arrange` gave. Nothing is copied."""
+        shape, x = x.shape[1:], x.reshape(len(y), math.prod(x.shape[1:]))
+
+        def blocks(rows: slice) -> Blocks:
             codes = None if patients is None else patients[rows]
-            return cls(MemoryBlocks(x[rows], y[rows], codes), shape, names[rows], codes, held_out)
+            return MemoryBlocks(x[rows], y[rows], codes, owned)
 
-        if patients is None and not holdout:
-            return part(slice(None))
-        units, unit = np.unique(names if patients is None else patients, return_inverse=True)
-        order = np.argsort(unit, kind="stable")
-        held = np.random.default_rng(seed).permutation(len(units)) < round(holdout * len(units))
-        held = held[unit[order]]
-        return part(order[~held], part(order[held]) if holdout else None)
+        return cls.over(blocks, shape, ids, patients, kept)
+
+    @classmethod
+    def over(
+        cls,
+        blocks: Callable[[slice], Blocks],
+        shape: tuple[int, ...],
+        ids: Indices,
+        patients: Indices | None,
+        kept: int | None,
+    ) -> "Design":
+        """The first `kept` rows, and the others as held out. None holds none out."""
+
+        def part(rows: slice, held_out: Design | None = None) -> Design:
+            codes = None if patients is None else patients[rows]
+            return cls(blocks(rows), shape, ids[rows], codes, held_out)
+
+        return part(slice(kept), None if kept is None else part(slice(kept, None)))
+
+
+def arrange(
+    ids: Indices, patients: Indices | None, holdout: float, seed: int
+) -> tuple[Indices | slice, int | None]:
+    """An order with each patient's rows together and held-out rows last, and where those start."""
+    if patients is None and not holdout:
+        return slice(None), None
+    units, unit = np.unique(ids if patients is None else patients, return_inverse=True)
+    order = np.argsort(unit, kind="stable")
+    held = np.random.default_rng(seed).permutation(len(units)) < round(holdout * len(units))
+    held = held[unit[order]]
+    return np.concatenate([order[~held], order[held]]), int((~held).sum()) if holdout else None

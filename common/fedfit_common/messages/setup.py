@@ -1,22 +1,60 @@
-"""Questions that settle what a study's columns are."""
+"""Questions that settle what a study's columns are, and that describe them."""
 
 from typing import Literal, TypeAlias
 
-from fedfit_common.plan import Plan
+from pydantic import Field
+
+from fedfit_common.plan import Levels, Plan
 from fedfit_common.schema import Schema
-from fedfit_common.study import Study
+from fedfit_common.study import Column, Columns, Study
+
+Kind: TypeAlias = Literal["number", "text", "date", "mixed", "ambiguous", "empty"]
+"""What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark."""
 
 
 class TableQuestion(Schema):
-    """Answered from a data set before any design exists, so it carries the study."""
+    """Answered from a data set before any design exists, so it carries the study.
+
+    A sum named `…_withheld` is 1 where the site sent 0 in place of too small a group's figure.
+    """
 
     study: Study
+    rest: Columns | None = Field(
+        None,
+        description="The columns behind `.`, or all those of a study without a model. "
+        "By default, whichever the site has.",
+    )
 
 
 class Survey(TableQuestion):
-    """Facts: the kind of each column that the study names, and the levels of its factors."""
+    """Facts: see `Surveyed`. Sums: `dropped`, the incomplete rows among those that meet `where`.
+
+    For mean filling, once the columns are known: `present` and `total` for each variable.
+    """
 
     kind: Literal["survey"] = "survey"
+
+
+class Surveyed(Schema):
+    """The facts of a survey."""
+
+    kinds: dict[Column, Kind]
+    rest: Columns
+    levels: Levels
+    minimum: int
+    """The smallest group on which the site reports."""
+    few: bool
+    """Whether the site's usable rows are below that. Then it names no levels."""
+
+
+class Describe(TableQuestion):
+    """Sums over the study's rows: `rows`; for each number, how many are `present`, and their
+    `total` and `squares` about its centre; for each level in turn, `counts`. For each number and
+    then each factor, `missing` among the rows that meet `where`."""
+
+    kind: Literal["describe"] = "describe"
+    centers: dict[Column, float] = {}
+    levels: Levels = {}
 
 
 class Open(Schema):
@@ -30,4 +68,4 @@ class Open(Schema):
     plan: Plan
 
 
-SetupQuestion: TypeAlias = Survey | Open
+SetupQuestion: TypeAlias = Survey | Describe | Open

@@ -1,0 +1,107 @@
+"""Some rows of a table, and the places where rows are kept."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from fedfit_client.tables import cells
+from fedfit_client.tables.kinds import ColumnType
+from fedfit_common.schema import Array, Indices
+
+Batch: TypeAlias = tuple[Indices, dict[str, pa.Array]]
+"""Ascending row numbers, and tidy cells by column key."""
+
+PATIENT = ""
+"""The name under which a chunk holds the patient id, which no study can spell."""
+
+_CODES = 2**62
+
+
+class Part(Protocol):
+    """Consecutive rows that can be read on their own, a few columns at a time."""
+
+    @property
+    def first(self) -> int:
+        """The number of its first row in the table."""
+
+    def read(self, keys: Sequence[str]) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class Subset:
+    part: Part
+    ids: Indices
+
+    @property
+    def first(self) -> int:
+        return int(self.ids[0])
+
+    def read(self, keys: Sequence[str]) -> Iterator[Batch]:
+        for ids, columns in self.part.read(keys):
+            rows = np.searchsorted(ids, self.ids[span(self.ids, ids)])
+            if len(rows):
+                yield ids[rows], _take(columns, rows)
+
+
+def span(wanted: Indices, ids: Indices) -> slice:
+    """The stretch of `wanted` that lies within the range of `ids`. Both ascend."""
+    return slice(*np.searchsorted(wanted, [ids[0], ids[-1] + 1]))
+
+
+def _take(columns: dict[str, pa.Array], rows: Indices) -> dict[str, pa.Array]:
+    indices = pa.array(rows)
+    return {name: column.take(indices) for name, column in columns.items()}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Columns go by the names that the study uses."""
+
+    ids: Indices
+    columns: dict[str, pa.Array]
+    types: dict[str, ColumnType]
+
+    def take(self, rows: Indices) -> "Chunk":
+        """`rows` ascend."""
+        if len(rows) == len(self.ids):
+            return self
+        return replace(self, ids=self.ids[rows], columns=_take(self.columns, rows))
+
+    def present(self, name: str) -> np.ndarray:
+        return ~np.asarray(self.columns[name].is_null(nan_is_null=True))
+
+    def numbers(self, name: str) -> Array:
+        return cells.numbers(self.columns[name], self.types[name].decimal)
+
+    def labels(self, name: str) -> cells.Labels:
+        type = self.types[name]
+        return cells.labels(self.columns[name], type.decimal if type.kind == "number" else None)
+
+    def codes(self, *names: str) -> Indices:
+        """For each row, a hash of its labels in these columns that is the same in every run."""
+        codes = np.zeros(len(self.ids), np.int64)
+        for name in names:
+            labels = self.labels(name)
+            hashes = labels.spread([_hash(text) for text in labels.names], 0)
+            codes = (codes * 0x5851F42D4C957F2D + hashes) % _CODES
+        return codes
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) % _CODES
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns that a study reads. It is small, so it can travel to a cluster's workers."""
+
+    keys: dict[str, str]
+    types: dict[str, ColumnType]
+
+    def chunks(self, part: Part) -> Iterator[Chunk]:
+        for ids, columns in part.read(list(dict.fromkeys(self.keys.values()))):
+            yield Chunk(ids, {name: columns[key] for name, key in self.keys.items()}, self.types)

@@ -1,0 +1,96 @@
+"""What people put around a table in a text file or a sheet: titles, empty rows and totals."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedfit_client.tables import cells
+from fedfit_client.tables.source import Source, setting
+from fedfit_common.errors import DataError
+from fedfit_common.labels import clean, label
+
+HEADER_WITHIN = 50
+BATCH_ROWS = 2**14
+MAX_COLUMNS = 100_000
+
+_NOT_A_NAME = re.compile(r"[-+−\d.,:/\s]*(?:[eE][-+]?\d+)?")
+_TOTAL = r"^(?:(?:grand |sub-?)?totals?|sum|mean|average|gesamt|summe|totaal|totale|合计|合計):?$"
+
+
+def header_row(rows: Sequence[Sequence[str]], source: Source) -> int:
+    """The first of the rows that hold the most names. A line such as "Exported:,…" is a title."""
+    if source.header is not None:
+        if source.header > len(rows):
+            raise DataError(f"there is no row {source.header} to be the header")
+        return source.header - 1
+
+    def merit(index: int) -> tuple[int, int]:
+        row = [cell.strip() for cell in rows[index]]
+        names = {cell for cell in row if not _NOT_A_NAME.fullmatch(cell)} - set(source.missing)
+        is_title = len(row) > 1 and row[0].endswith(":") and not row[1].endswith(":")
+        return 0 if is_title else len(names), sum(map(bool, row[1:]))
+
+    best = max(range(min(len(rows), HEADER_WITHIN)), key=merit, default=None)
+    if best is None or not merit(best)[0]:
+        raise DataError("no row names the columns" if any(map(any, rows)) else "it is empty")
+    return best
+
+
+def column_names(header: Sequence[str]) -> dict[str, str]:
+    if len(header) > MAX_COLUMNS:
+        raise DataError(f"it has more than {MAX_COLUMNS:,} columns")
+    return {str(position): clean(name) for position, name in enumerate(header)}
+
+
+def as_text(value: object) -> str:
+    """A cell that a workbook or a database has typed, as a text file would hold it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return label(value)
+    return "" if value is None else re.sub(cells.MIDNIGHT, "", str(value))
+
+
+def text_batch(rows: Sequence[Sequence[object]]) -> pa.RecordBatch:
+    columns = [pa.array(map(as_text, column), pa.string()) for column in zip(*rows, strict=True)]
+    return pa.record_batch(columns, names=[""] * len(columns))
+
+
+def tidy_batch(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
+    columns = [cells.tidy(column, source.missing) for column in batch.columns]
+    return pa.record_batch(columns, names=[""] * len(columns))
+
+
+def data_rows(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator[pa.RecordBatch]:
+    """Tidy batches from batches of text, without empty rows or a row of totals."""
+    held = None
+    for batch in filter(len, map(_without_empty_rows, batches)):
+        if held is not None:
+            yield tidy_batch(held, source)
+        held = batch
+    if held is not None:
+        yield tidy_batch(_without_totals(held, source), source)
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    def blank(column: pa.Array) -> pa.Array:
+        return pc.equal(pc.utf8_trim_whitespace(column), "")
+
+    if not blank(batch.column(0)).true_count:
+        return batch
+    return batch.filter(pc.invert(functools.reduce(pc.and_, map(blank, batch.columns))))
+
+
+def _without_totals(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
+    """A totals row comes last and has a word such as Total, which is no level of its column."""
+    for column in batch.columns if source.totals_row != "keep" else ():
+        word = column[-1].as_py()
+        if re.match(_TOTAL, word.strip(), re.I) and pc.equal(column, word).true_count == 1:
+            if source.totals_row is None:
+                advice = setting('totals_row = "drop" or "keep"')
+                raise DataError(f"the last row looks like totals; remove it, or {advice}")
+            return batch[:-1]
+    return batch

@@ -1,0 +1,73 @@
+"""Where a data set is, and how to read it: the contents of a source file."""
+
+import codecs
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator, model_validator
+
+from fedfit_common.errors import DataError, explain
+from fedfit_common.schema import Schema
+
+MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", ".", "#N/A", "\\N")
+
+
+class Source(Schema):
+    path: Path | None = None
+    url: SecretStr | None = Field(None, description="Of a PostgreSQL database.")
+    table: str | None = None
+    query: str | None = None
+    refresh: float = Field(60, gt=0, description="Seconds before a served url is read again.")
+    sheet: str | None = None
+    encoding: str = "utf-8"
+    delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    decimal: Literal[".", ","] | None = None
+    header: int | None = Field(None, ge=1, description="The row that names the columns.")
+    totals_row: Literal["drop", "keep"] | None = None
+    missing: tuple[str, ...] = Field(MISSING, description="Texts that mean a missing value.")
+    memory: ByteSize = Field(ByteSize(2 * 10**9), description="A larger design is kept on disk.")
+    scheduler: str | None = Field(None, description="The address of a Dask scheduler.")
+
+    @classmethod
+    def at(cls, path: Path, settings: dict[str, Any]) -> Self:
+        """`path` is the data itself, or a TOML file of settings, whose path starts beside it."""
+        try:
+            if path.suffix.lower() != ".toml":
+                return cls.model_validate({"path": path, **settings})
+            source = cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")) | settings)
+        except ValidationError as error:
+            raise DataError(explain(error)) from None
+        except ValueError as error:
+            raise DataError(f"it is not valid TOML: {error}") from None
+        if (source.path is None) == (source.url is None):
+            raise DataError("a source file sets either path or url")
+        return source.model_copy(update={"path": source.path and path.parent / source.path})
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str) -> str:
+        try:
+            return codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError("is not a known encoding") from None
+
+    @model_validator(mode="after")
+    def _one_table(self) -> Self:
+        if self.table and self.query:
+            raise ValueError("set table or query, not both")
+        return self
+
+
+def file_stamp(path: Path | str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def setting(line: str) -> str:
+    """Advice that says where a reading setting goes."""
+    return f"set {line} in a source file"

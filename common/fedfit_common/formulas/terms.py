@@ -1,0 +1,119 @@
+"""What a formula is parsed into, and the fixed list of transforms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fedfit_common.schema import Array
+
+FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+}
+OPERATORS: dict[str, Callable[[Array, float], Array]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+}
+
+Step: TypeAlias = tuple[str, float]
+"""A key of FUNCTIONS, or a key of OPERATORS and its right-hand side."""
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Several columns from one: raw powers, or a spline on declared knots."""
+
+    kind: Literal["poly", "bs", "ns"]
+    degree: int = 3
+    knots: tuple[float, ...] = ()
+    """Ascending. The first and last are the boundary."""
+
+    @property
+    def width(self) -> int:
+        if self.kind == "ns":
+            return len(self.knots) - 1
+        return self.degree + len(self.knots[1:-1])
+
+    def expand(self, x: Array) -> list[Array]:
+        if self.kind == "poly":
+            return [x**power for power in range(1, self.degree + 1)]
+        return self._natural(x) if self.kind == "ns" else self._b_spline(x)
+
+    def _natural(self, x: Array) -> list[Array]:
+        """The restricted cubic spline: x itself, and terms that are linear past the boundary."""
+        *inner, before, last = self.knots
+
+        def cube(knot: float) -> Array:
+            rise = np.maximum(x - knot, 0) ** 3 - np.maximum(x - last, 0) ** 3
+            return np.asarray(rise / (last - knot))
+
+        scale = (last - self.knots[0]) ** 2
+        return [x, *((cube(knot) - cube(before)) * (last - knot) / scale for knot in inner)]
+
+    def _b_spline(self, x: Array) -> list[Array]:
+        """Without the first B-spline, which the intercept stands for. The end pieces extend."""
+        from scipy.interpolate import BSpline  # slow to import
+
+        knots = np.pad(self.knots, self.degree, mode="edge")
+        return list(BSpline(knots, np.eye(self.width + 1)[:, 1:], self.degree)(x).T)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One column, as it is or transformed."""
+
+    label: str
+    column: str
+    steps: tuple[Step, ...] = ()
+    basis: Basis | None = None
+
+    @property
+    def transformed(self) -> bool:
+        return bool(self.steps or self.basis)
+
+    @property
+    def names(self) -> list[str]:
+        if self.basis is None:
+            return [self.label]
+        return [f"{self.label}[{index + 1}]" for index in range(self.basis.width)]
+
+    def expand(self, x: Array) -> list[Array]:
+        """A vector for each of `names`. Not finite where a transform is undefined."""
+        with np.errstate(all="ignore"):
+            for name, operand in self.steps:
+                x = FUNCTIONS[name](x) if name in FUNCTIONS else OPERATORS[name](x, operand)
+            return [x] if self.basis is None else self.basis.expand(x)
+
+
+SITE = Variable("site", "")
+"""The factor whose levels are the sites. No column has an empty name."""
+
+Term: TypeAlias = tuple[Variable, ...]
+"""The product of its variables."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Variable
+    terms: tuple[Term, ...]
+    """Main effects first, then interactions by their order."""
+    intercept: bool
+    factors: dict[str, str | None]
+    """The columns inside C(), each with its reference level if one was chosen."""
+    named: tuple[str, ...]
+    """Every column that the text spells out, even to remove it."""
+    uses_rest: bool
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The covariates, each once."""
+        return list(dict.fromkeys(variable for term in self.terms for variable in term))

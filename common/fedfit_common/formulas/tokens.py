@@ -1,0 +1,111 @@
+"""The words of formulas and inclusion criteria."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn, TypeVar
+
+from fedfit_common.errors import StudyError
+from fedfit_common.labels import clean, label
+
+MAX_NESTING = 20
+
+T = TypeVar("T")
+
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
+    | (?P<name>\.*\w[\w.]*) | `(?P<quoted>[^`]+)` | (?P<text>"[^"]*"|'[^']*')
+    | (?P<sign>\*\*|[<>=!]=|\S)""",
+    re.VERBOSE,
+)
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    position: int
+
+
+class Tokens:
+    """A cursor for recursive descent."""
+
+    def __init__(self, text: str) -> None:
+        text = unicodedata.normalize("NFC", text)
+        self._tokens = [
+            Token(kind, match[kind], match.start())
+            for match in _TOKEN.finditer(text)
+            if (kind := match.lastgroup)
+        ] + [Token("end", "", len(text))] * 2
+        self._index = self._depth = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self._tokens[self._index + ahead]
+
+    def take(self) -> Token:
+        self._index += 1
+        return self.peek(-1)
+
+    def accept(self, *words: str) -> str | None:
+        """Take the next token if it is one of these signs or keywords."""
+        kind, text, _ = self.peek()
+        if kind in ("sign", "name") and text.lower() in words:
+            return self.take().text.lower()
+        return None
+
+    def expect(self, *words: str) -> str:
+        return self.accept(*words) or self.fail(" or ".join(words))
+
+    def finish(self, expected: str) -> None:
+        if self.peek().kind != "end":
+            self.fail(expected)
+
+    def fail(self, expected: str) -> NoReturn:
+        kind, text, position = self.peek()
+        found = "the end" if kind == "end" else f"{text[:40]!r} at character {position + 1}"
+        hint = ". A name with spaces or signs goes in `backticks`" if kind == "name" else ""
+        raise StudyError(f"expected {expected}, but found {found}{hint}")
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """The inside of a bracket that has just been opened."""
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise StudyError(f"brackets nest more than {MAX_NESTING} deep")
+        yield
+        self._depth -= 1
+        self.expect(")")
+
+    def column(self) -> str:
+        if self.peek().kind not in ("name", "quoted"):
+            self.fail("a column name")
+        return clean(self.take().text)
+
+    def number(self) -> float:
+        sign = -1 if self.accept("-", "+") == "-" else 1
+        if self.peek().kind != "number" or not math.isfinite(float(self.peek().text)):
+            self.fail("a number")
+        return sign * float(self.take().text)
+
+    def value(self) -> str | float:
+        """A number, or a label in quotes."""
+        if self.peek().kind == "text":
+            return label(self.take().text[1:-1])
+        if self.peek().kind == "name":
+            self.fail("a number, or a label in 'quotes'")
+        return self.number()
+
+    def sequence(self, item: Callable[[], T]) -> tuple[T, ...]:
+        closing = "]" if self.expect("[", "(") == "[" else ")"
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        self.expect(closing)
+        return tuple(items)
+
+
+def quote(column: str) -> str:
+    """A column's name as a formula spells it."""
+    match = _TOKEN.fullmatch(column)
+    return column if match and match.lastgroup == "name" else f"`{column}`"
