@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedfit import output
+from fedfit import output, prediction
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.schema import Array
 from fedfit_server.results import plots
@@ -16,6 +16,7 @@ from fedfit_server.results.result import Estimate, Result
 from fedfit_server.results.summary import Summary, alerts, title
 
 if TYPE_CHECKING:
+    import pandas as pd
     from plotly.graph_objects import Figure
 
 
@@ -82,9 +83,23 @@ class Model:
     def summary(self, level: float = 0.95) -> Summary:
         return Summary(self.result, level)
 
+    def predict(self, data: Any, site: str | None = None) -> Array:
+        """For a file, a data frame or an array X: a value for each row or matrix, in order.
+
+        A list of quantiles gives a column for each, and they never cross. A row with missing
+        inputs gives NaN. `site` says whose effect to use, for a formula with `site()`.
+        """
+        return prediction.predict(self.result, data, site).values
+
+    def predict_frame(self, data: Any, site: str | None = None) -> "pd.DataFrame":
+        """The same in named columns, beside the keys of a [matrix] study's observations."""
+        import pandas as pd
+
+        return pd.DataFrame(prediction.predict(self.result, data, site).columns())
+
     def plot(self, kind: str | None = None) -> "Figure":
-        """ "coefficients", "quantiles", "matrix", "tuning" or "convergence"; by default the first
-        of these that suits the model."""
+        """`kind` is "coefficients", "quantiles", "matrix", "tuning" or "convergence"; by default
+        the first of these that suits the model."""
         from plotly.graph_objects import Figure
 
         specs = plots.figures(self.result)
@@ -105,11 +120,8 @@ class Model:
 
 def load(path: Path | str) -> Model:
     """Read a saved model. The file is plain data: loading it runs nothing."""
-    return Model(read_result(path))
-
-
-def read_result(path: Path | str) -> Result:
     try:
-        return Result.from_json(Path(path).read_bytes())
+        result = Result.from_json(Path(path).read_bytes())
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+    return Model(result)

@@ -1,10 +1,59 @@
 """A fitted model applied to new data."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
+from fedfit import sources
+from fedfit_client.datasets import Arrays
 from fedfit_common.errors import DataError
+from fedfit_common.plan import Plan
 from fedfit_common.schema import Array
+from fedfit_common.study import Study
+from fedfit_server.results.export import csv_text
 from fedfit_server.results.result import Result
+
+
+@dataclass(frozen=True)
+class Predictions:
+    values: Array
+    """Of shape (n,), or (n, k) for a list of quantiles. NaN where an input is missing."""
+    quantiles: tuple[float, ...]
+    keys: dict[str, list[str]]
+    """What names each observation of a [matrix] study."""
+
+    @property
+    def gaps(self) -> int:
+        return int(np.isnan(self.values).sum()) // len(self.quantiles)
+
+    def columns(self) -> dict[str, Any]:
+        if self.values.ndim == 1:
+            return self.keys | {"prediction": self.values}
+        names = [f"prediction @ {quantile}" for quantile in self.quantiles]
+        return self.keys | dict(zip(names, self.values.T, strict=True))
+
+    def to_csv(self) -> str:
+        columns = self.columns()
+        rows = zip(*columns.values(), strict=True)
+        return csv_text([columns, *([c if c == c else None for c in row] for row in rows)])
+
+
+def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
+    """`data` is a path, a data frame, or an array X."""
+    plan, keys = result.plan, {}
+    dataset = Arrays(data, None) if isinstance(data, np.ndarray) else sources.read(data)
+    if isinstance(dataset, Arrays) and not plan.study.has_model:
+        x = dataset.x
+    else:
+        flat, keys = dataset.new_rows(plan if plan.study.has_model else _by_name(result), site)
+        x = flat.reshape(len(flat), *result.shape)
+    return Predictions(from_design(result, x), plan.study.quantiles, keys)
+
+
+def _by_name(result: Result) -> Plan:
+    """An estimator's model finds its columns in a table as a formula would."""
+    return Plan(study=Study(formula="_response ~ ."), rest=tuple(result.names))
 
 
 def from_design(result: Result, x: Array) -> Array:

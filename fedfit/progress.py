@@ -17,8 +17,8 @@ class ProgressDisplay(Journal):
     """Use it in a `with` block. A terminal shows the latest rounds and clears them at the end;
     anything else gets a plain line for each round."""
 
-    def __init__(self, console: Console | None = None) -> None:
-        self._console = console or Console(stderr=True)
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, quiet=quiet, force_jupyter=False)
         self._rounds: deque[Round] = deque(maxlen=8)
         self._spinner = Spinner("dots", "Fitting")
         self._live = Live(
@@ -63,9 +63,7 @@ class ProgressDisplay(Journal):
 
 def _describe(round: Round) -> str:
     parts = [f"round {round.number:>3}  {round.phase:<9} {round.seconds * 1000:>7.1f} ms"]
-    if round.progress:
-        # Of several estimates, the one furthest from its optimum.
-        progress = max(round.progress, key=lambda p: p.gap or 0)
+    if progress := round.furthest:
         if progress.objective is not None:
             parts.append(f"objective {progress.objective:<11.6g}")
         parts.append(

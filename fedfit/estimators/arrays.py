@@ -19,7 +19,9 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Dataset]:
         return {"pooled": Arrays(x, y)}
     labels = np.asarray(sites, dtype=object if isinstance(sites, list | tuple) else None)
     if labels.shape != y.shape:
-        raise DataError(f"sites has shape {labels.shape}; it needs a label for each of {len(y)} rows")
+        raise DataError(
+            f"sites has shape {labels.shape}; it needs a label for each of {len(y)} rows"
+        )
     codes, names = pd.factorize(labels)
     if codes.min() < 0:
         raise DataError(f"sites has no label for row {codes.argmin()}")

@@ -6,6 +6,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+import tomli_w
+
+from fedfit_common.study import Study
 from fedfit_server.results.result import Estimate, Result
 from fedfit_server.results.statistics import coefficients, joint_tests
 
@@ -41,6 +44,16 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS):
         return f"'{cell}"
     return cell
+
+
+def study_toml(study: Study) -> str:
+    """A study file with every setting that applies spelled out, defaults too."""
+    settings = study.model_dump(mode="json", exclude_none=True)
+    settings["penalty"] = study.penalty or "none"
+    for loss, names in {"quantile": ["quantile", "bandwidth"], "huber": ["threshold"]}.items():
+        if study.loss != loss:
+            settings = {name: value for name, value in settings.items() if name not in names}
+    return tomli_w.dumps({k: v for k, v in settings.items() if v not in ("", [], {})})
 
 
 def to_json(result: Result, level: float = 0.95) -> str:

@@ -4,11 +4,11 @@ import base64
 import hashlib
 from collections import Counter
 
-import tomli_w
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from fedfit_server.results import plots
+from fedfit_server.results.export import study_toml
 from fedfit_server.results.layout import templates
 from fedfit_server.results.result import Result
 from fedfit_server.results.summary import Summary, title
@@ -16,8 +16,6 @@ from fedfit_server.results.summary import Summary, title
 
 def report(result: Result) -> str:
     script = f"{get_plotlyjs()}\n{templates().get_template('report.js').render()}"
-    settings = result.plan.study.model_dump(mode="json")
-    settings["penalty"] = result.plan.study.penalty or "none"
     return (
         templates()
         .get_template("report.html")
@@ -28,7 +26,7 @@ def report(result: Result) -> str:
             figures=plots.figures(result),
             titles=plots.TITLES,
             config=plots.CONFIG,
-            study=tomli_w.dumps({k: v for k, v in settings.items() if v is not None}),
+            study=study_toml(result.plan.study),
             phases=Counter(round.phase for round in result.rounds),
             script=Markup(script),
             digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

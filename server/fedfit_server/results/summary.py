@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
+from fedfit_common.labels import listing
 from fedfit_server.results import export
 from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
 from fedfit_server.results.result import Estimate, Result
@@ -65,13 +66,13 @@ class Summary:
         head = Section(title(result), _overview(result))
         fits = [self._fit(estimate) for estimate in result.estimates]
         if len(fits) == 1:
-            facts, remarks = head.facts | fits[0].facts, fits[0].remarks + result.notes
+            facts, remarks = head.facts | fits[0].facts, fits[0].remarks + _notes(result)
             return [Section(head.title, facts, fits[0].tables, remarks)]
         # What holds for every quantile is said once.
         shared = [r for r in fits[0].remarks if all(r in fit.remarks for fit in fits)]
         for fit in fits:
             fit.remarks[:] = [remark for remark in fit.remarks if remark not in shared]
-        notes = shared + result.notes
+        notes = shared + _notes(result)
         return [head, *fits] + [Section("Notes", remarks=notes)] * bool(notes)
 
     def _fit(self, estimate: Estimate) -> Section:
@@ -122,12 +123,23 @@ def _overview(result: Result) -> dict[str, str]:
         facts["Response"] = study.matrix.response
     if len(result.shape) == 2:
         facts["Covariates"] = "{} × {} matrices".format(*result.shape)
+    if study.where:
+        facts["Where"] = "; ".join(study.where)
     facts["Observations"] = f"{result.rows:,}"
     more = f" and {len(sites) - MAX_SITES:,} more" * (len(sites) > MAX_SITES)
     facts["Sites"] = f"{len(sites):,} ({', '.join(sites[:MAX_SITES])}{more})"
     facts["Method"] = f"{study.method}, {count(len(result.rounds), 'round')} in all"
     facts["Converged"] = "yes" if result.converged else "NO"
     return facts
+
+
+def _notes(result: Result) -> list[str]:
+    bounded = result.plan.study.bounds
+    scaled = (
+        f"Coefficients and errors are for {listing(bounded)} scaled to [0, 1] by the study's "
+        "bounds. Predictions are in the response's own units."
+    )
+    return [scaled] * bool(bounded) + result.notes
 
 
 def _settings(result: Result, estimate: Estimate) -> dict[str, str]:

@@ -1,0 +1,156 @@
+"""The analyst's commands: fit, predict and report."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedfit_common.text import printable
+
+if TYPE_CHECKING:
+    from fedfit.model import Model
+
+NOT_CONVERGED = 3
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit --out.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
+Report = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML report.")
+]
+Csv = Annotated[
+    Path | None, typer.Option("--csv", metavar="FILE", help="Write the coefficient table.")
+]
+
+
+def fit(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study, a TOML file.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="The data, one for each site.")
+    ] = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Make a site of each value in this column.")
+    ] = None,
+    as_json: Json = False,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model.")] = None,
+    report: Report = None,
+    csv: Csv = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rehearse under a steward's policy.")
+    ] = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="Run on a deployment, in place of files.")
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option(help="For the server; better set in FEDFIT_TOKEN.")
+    ] = None,
+    ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The authority of the server's certificate.")
+    ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """Fit a study on files, or on a server's sites.
+
+    Exits with status 3 if the fit did not converge.
+    """
+    if bool(files) == bool(server):
+        raise typer.BadParameter("give either data files or --server URL")
+    if server and (split_by or policy):
+        raise typer.BadParameter("--split-by and --policy are for data files, not for --server")
+    _check_outputs([out, report, csv], [study, *(files or ()), *filter(None, [policy])])
+    _leave_non_convergence_to_the_summary()
+    if server:
+        from fedfit.progress import ProgressDisplay
+        from fedfit.remote import connect
+
+        with connect(server, token, ca=ca) as client, ProgressDisplay(quiet) as display:
+            model = client.fit(study, display, display.waiting)
+    else:
+        from fedfit import studies
+
+        model = studies.fit(study, files, split_by=split_by, policy=policy, progress=not quiet)
+    if out:
+        model.save(out)
+    _present(model, as_json, report, csv)
+
+
+def report(
+    model: ModelFile,
+    as_json: Json = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report.")] = None,
+    csv: Csv = None,
+) -> None:
+    """Show a saved model's summary, and write its report."""
+    from fedfit.model import load
+
+    _check_outputs([out, csv], [model])
+    _leave_non_convergence_to_the_summary()
+    _present(load(model), as_json, out, csv)
+
+
+def predict(
+    model: ModelFile,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="New data; no response is needed.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
+    ] = None,
+    site: Annotated[
+        str | None, typer.Option(help="Whose effect to use, for a formula with site().")
+    ] = None,
+) -> None:
+    """Predict from a saved model, as CSV with a line for each row or observation."""
+    from fedfit import output, prediction
+    from fedfit.model import load
+
+    _check_outputs([out], [model, file], table="prediction")
+    _leave_non_convergence_to_the_summary()
+    fitted = load(model)
+    predictions = prediction.predict(fitted.result, file, site)
+    if out:
+        output.write(out, predictions.to_csv())
+    else:
+        print(printable(predictions.to_csv()), end="")
+    if gaps := predictions.gaps:
+        print(f"No prediction for {gaps:,} of the rows: inputs are missing.", file=sys.stderr)
+    _exit_unless_converged(fitted)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path], table: str = "term") -> None:
+    """Before the work starts. `--csv *.csv` must not replace the first site's data, so a file
+    of the inputs' kind is replaced only if its header shows it to be a `table` of ours."""
+    targets = [path.resolve() for path in outputs if path]
+    for path in targets:
+        if not path.parent.is_dir() or path.is_dir():
+            raise typer.BadParameter(f"cannot write {path}: it needs a name in an existing folder")
+        if targets.count(path) > 1 or path in (source.resolve() for source in inputs):
+            raise typer.BadParameter(f"{path} is named twice, so it would be overwritten")
+        if path.is_file() and path.suffix in (source.suffix for source in inputs):
+            with path.open("rb") as file:
+                header = file.readline(4096)
+            if header and not any(c.startswith(table.encode()) for c in header.split(b",")):
+                raise typer.BadParameter(f"{path} looks like data; delete it first to replace it")
+
+
+def _leave_non_convergence_to_the_summary() -> None:
+    warnings.filterwarnings("ignore", "NOT CONVERGED")
+
+
+def _present(model: "Model", as_json: bool, report: Path | None, csv: Path | None) -> None:
+    from fedfit import output
+
+    summary = model.summary()
+    if csv:
+        output.write(csv, summary.to_csv())
+    if report:
+        model.report(report)
+    print(summary.to_json() if as_json else summary, flush=True)
+    _exit_unless_converged(model)
+
+
+def _exit_unless_converged(model: "Model") -> None:
+    from fedfit_server.results.summary import alerts
+
+    if not model.converged:
+        print(printable("\n".join(alerts(model.result))), file=sys.stderr)
+        raise typer.Exit(NOT_CONVERGED)

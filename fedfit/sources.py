@@ -1,0 +1,48 @@
+"""The analyst's files and data frames, as named sites."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedfit_client import datasets
+from fedfit_client.datasets import Dataset
+from fedfit_common.errors import DataError
+
+
+def read(source: Any) -> Dataset:
+    """A file's path, or a pandas or Polars data frame."""
+    return datasets.load(source) if isinstance(source, str | Path) else datasets.from_frame(source)
+
+
+def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:
+    """`data` is one source, a list of them, or a mapping from site names to them.
+
+    With `split_by`, each value of that column in each source is a site.
+    """
+    if not isinstance(data, Mapping):
+        sources = data if isinstance(data, list | tuple) else [data]
+        data = dict(zip(_names(sources), sources, strict=True))
+    sites = {str(name): read(source) for name, source in data.items()}
+    if split_by is None:
+        return sites
+    return {
+        f"{name}/{label}" if len(sites) > 1 else label: part
+        for name, dataset in sites.items()
+        for label, part in dataset.split(split_by).items()
+    }
+
+
+def _names(sources: Sequence[Any]) -> list[str]:
+    """The first that tells files apart: their names, their folders' names, or their paths."""
+    if not all(isinstance(source, str | Path) for source in sources):
+        return [f"site {number}" for number in range(1, len(sources) + 1)]
+    paths = [Path(source) for source in sources]
+    seen = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise DataError(f"{path} is listed twice, which would count its rows twice")
+        seen.add(path.resolve())
+    for names in ([datasets.name_of(p) for p in paths], [p.resolve().parent.name for p in paths]):
+        if len(set(names)) == len(paths):
+            return names
+    return list(map(str, paths))
