@@ -41,7 +41,8 @@ class Predictions:
 
 def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     """`data` is a path, a data frame, or an array X."""
-    plan, keys = result.plan, {}
+    plan = result.plan
+    keys: dict[str, list[str]] = {}
     dataset = Arrays(data, None) if isinstance(data, np.ndarray) else sources.read(data)
     if isinstance(dataset, Arrays) and not plan.study.has_model:
         x = dataset.x

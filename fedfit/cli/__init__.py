@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import certs, demo, fit, operate, reproduce, server, site
+from fedfit.cli import certs, data, demo, fit, operate, reproduce, server, site
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -26,10 +26,12 @@ app.add_typer(server_app, name="server")
 app.command()(fit.fit)
 app.command()(fit.predict)
 app.command()(fit.report)
+app.command()(data.describe)
 app.add_typer(demo.app, name="demo")
 app.command()(reproduce.reproduce)
 app.command()(certs.certs)
 site_app.command()(site.serve)
+site_app.command()(data.check)
 site_app.command()(site.audit)
 site_app.add_typer(site.token_app, name="token")
 server_app.command()(server.serve)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from fedfit_common.text import printable
 
@@ -36,7 +36,7 @@ def number(value: float | None) -> str:
     """Four decimals, unless that would hide the digits that matter."""
     if not value:
         return "" if value is None else "0"
-    return f"{value:.4f}" if 0.01 <= abs(value) < 1e6 else f"{value:.3e}"
+    return format(value, ".4f" if 0.01 <= abs(value) < 1e6 else "#.3g" if abs(value) < 1 else ".4e")
 
 
 def count(amount: int, noun: str) -> str:
@@ -97,9 +97,10 @@ def _align(table: Table) -> list[str]:
     rows = [[_one_line(cell) for cell in row] for row in (table.header, *table.rows)]
     first, *others = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
     gap = min(max((WIDTH - first - sum(others)) // len(others), 2), 6)
+    if len(others) > 3:  # a wide table fills the line
+        first = max(first, WIDTH - sum(others) - gap * len(others))
     return [
-        name
-        + " " * (first - cell_len(name))
+        set_cell_size(name, first)
         + "".join(
             " " * (gap + size - cell_len(cell)) + cell
             for cell, size in zip(cells, others, strict=True)

@@ -98,20 +98,24 @@ def title(result: Result) -> str:
 
 
 def alerts(result: Result) -> list[str]:
-    """One sentence or two for each estimate that did not converge."""
-    several = len(result.estimates) > 1
+    """One for each reason why an estimate did not converge."""
+    failed: dict[str, list[str]] = {}
+    for estimate in result.estimates:
+        if not estimate.converged:
+            failed.setdefault(estimate.reason, []).append(str(estimate.quantile))
     return [
-        f"NOT CONVERGED{f' at quantile {e.quantile}' * several}: do not rely on these numbers."
-        + f" {_sentence(e.reason)}" * bool(e.reason)
-        for e in result.estimates
-        if not e.converged
+        "NOT CONVERGED"
+        + f" at quantile {', '.join(quantiles)}" * (len(result.estimates) > 1)
+        + f": do not rely on these numbers. {_sentence(reason)}".rstrip()
+        for reason, quantiles in failed.items()
     ]
 
 
 def _sentence(text: str) -> str:
     """Only a plain word takes a capital: a setting's name keeps its spelling."""
-    first = text.split(" ", 1)[0]
-    return (text[0].upper() + text[1:] if first.isalpha() else text).removesuffix(".") + "."
+    if text.partition(" ")[0].isalpha():
+        text = text[0].upper() + text[1:]
+    return text and text.removesuffix(".") + "."
 
 
 def _overview(result: Result) -> dict[str, str]:
@@ -180,13 +184,16 @@ def _add_matrix(section: Section, result: Result, estimate: Estimate) -> None:
         values = [f"{value:.4g}" for value in np.linalg.svdvals(matrix)[: min(rank, 10)]]
         section.facts["Singular values"] = ", ".join(values + ["..."] * (rank > 10))
     if np.less_equal(result.shape, MAX_GRID).all():
-        down, across = result.axes()
-        cells = [
-            [label, *(f"{v:.3g}" for v in row)] for label, row in zip(down, matrix, strict=True)
-        ]
-        section.tables.append(Table(["", *across], cells))
+        section.tables.append(_grid(result, matrix))
     else:
         section.remarks.append("The matrix is too large to print: plot it, or export it.")
+
+
+def _grid(result: Result, matrix: np.ndarray) -> Table:
+    (down, across), study = result.axes(), result.plan.study
+    form = ".4f" if 0.01 <= np.abs(matrix).max() < 1e4 else ".2e"
+    rows = [[name, *(format(v, form) for v in row)] for name, row in zip(down, matrix, strict=True)]
+    return Table([study.matrix.rows if study.matrix else "", *across], rows)
 
 
 def _coefficient_table(rows: list[Coefficient], estimate: Estimate, level: float) -> Table:

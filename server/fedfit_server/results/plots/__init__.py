@@ -1,0 +1,38 @@
+"""Plotly figures, as plain JSON-ready dicts for the notebook, the report and the dashboard."""
+
+from fedfit_server.results.plots.fitting import convergence, tuning
+from fedfit_server.results.plots.matrices import heat_maps
+from fedfit_server.results.plots.style import CONFIG, RED, Spec
+from fedfit_server.results.plots.vectors import across_quantiles, forest
+from fedfit_server.results.result import Result
+
+__all__ = ["CONFIG", "TITLES", "Spec", "convergence", "figures"]
+
+TITLES = {
+    "coefficients": "Coefficients",
+    "quantiles": "Coefficients across quantiles",
+    "matrix": "Coefficient matrix",
+    "tuning": "Cross-validation",
+    "convergence": "Convergence",
+}
+
+
+def figures(result: Result) -> dict[str, Spec]:
+    """Every plot that suits the result, by its name in TITLES."""
+    specs = {}
+    if len(result.shape) == 2:
+        specs["matrix"] = heat_maps(result)
+    else:
+        specs["coefficients"] = forest(result)
+        if len(result.estimates) > 1:
+            specs["quantiles"] = across_quantiles(result)
+    if any(estimate.tuning for estimate in result.estimates):
+        specs["tuning"] = tuning(result)
+    if any(round.progress for round in result.rounds):
+        specs["convergence"] = convergence(result.rounds)
+    if not result.converged:  # in the figure itself, which may be copied out of its page
+        warning = {"text": "<b>Not converged</b>", "font": {"color": RED, "size": 14}, "x": 0.5}
+        for spec in specs.values():
+            spec["layout"]["title"] = warning | {"y": 1, "yanchor": "top", "pad": {"t": 6}}
+            spec["layout"]["margin"]["t"] += 48
+    return specs
