@@ -21,11 +21,8 @@ def enrol(settings: SiteSettings, credentials: Credentials, audit: AuditLog) -> 
     """The enrolment in force, after redeeming the settings' invitation if that is a new one."""
     enrolment = credentials.read().enrolment
     invitation = _invitation(settings, wait=enrolment is None)
-    if (
-        settings.server
-        and invitation
-        and digest(invitation) != (enrolment and enrolment.invitation)
-    ):
+    used = enrolment and enrolment.invitation == digest(invitation)
+    if settings.server and invitation and not used:
         return _apply(settings, settings.server, invitation, credentials, audit)
     if settings.server and not enrolment:
         raise SettingsError("this site is not enrolled yet: give the operator's --invitation")

@@ -21,6 +21,7 @@ from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, expla
 from fedfit_common.messages.envelope import PROTOCOL, Request
 from fedfit_common.messages.service import Failure
 
+WORKERS = 4
 MAX_IN_FLIGHT = 64
 MAX_NAMED_ERRORS = 50
 
@@ -49,7 +50,7 @@ class Responder:
         self._rate = Rate(settings.max_rate, burst=max(settings.max_rate, 1))
         self._denials = Rate(0.1, burst=30)  # so that strangers cannot fill the disk
         self._unlogged = 0
-        self._workers = ThreadPoolExecutor(settings.workers, "answer")
+        self._workers = ThreadPoolExecutor(WORKERS, "answer")
         self._in_flight: dict[Incoming, asyncio.Future[Outgoing]] = {}
 
     def admit(self) -> None:

@@ -4,12 +4,13 @@ import asyncio
 import gc
 import logging
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI
+from threadpoolctl import threadpool_limits
 
 from fedfit_client.audit import AuditLog
 from fedfit_client.policy import Policy
@@ -28,6 +29,8 @@ from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
 from fedfit_common.service.serving import serve
 from fedfit_common.service.tokens import digest
+
+SMALL_BYTES = 64 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +74,16 @@ def run(settings: SiteSettings) -> None:
             head = audit.append("stopped")
             log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})
 
+        threadpool_limits(settings.threads or (1 if _small(settings.data.values()) else None))
         gc.freeze()  # what was imported and loaded need not be scanned at each collection
         serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings)
+
+
+def _small(files: Iterable[Path]) -> bool:
+    """On small data, BLAS threads cost more than they save. Folders and sources may be large."""
+    return all(
+        f.is_file() and f.suffix != ".toml" and f.stat().st_size < SMALL_BYTES for f in files
+    )
 
 
 def _hand_over(token: str, state: Path) -> None:

@@ -1,6 +1,7 @@
 """What a steward can set: by flag, by FEDFIT_SITE_* variable, or in a TOML file."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -25,7 +26,7 @@ class SiteSettings(ServiceSettings):
     name: str = Field("", max_length=200, description="By default the first data set's.")
     state: Path = Field(HOME, description="By default a folder under this one, named for the site.")
     policy: FilePath | None = None
-    token: str | None = Field(None, pattern=TOKEN_PATTERN, repr=False)
+    token: str | None = Field(None, repr=False)
 
     server: str | None = None
     invitation: str | None = Field(None, repr=False)
@@ -34,7 +35,7 @@ class SiteSettings(ServiceSettings):
 
     max_body_mb: int = Field(32, ge=1, le=1024)
     max_rate: float = Field(2000, gt=0, description="Requests a second.")
-    workers: int = Field(4, ge=1, le=256, description="Requests computed at once.")
+    threads: int | None = Field(None, ge=1, description="For each sum. By default by data size.")
     audit_sync: bool = Field(False, description="Wait for the disk at each audit entry.")
 
     @property
@@ -64,6 +65,13 @@ class SiteSettings(ServiceSettings):
                 raise ValueError(f"two data sets are called {name}; name them, as in NAME=FILE")
             files[name] = Path(file)
         return files
+
+    @field_validator("token")
+    @classmethod
+    def _hard_to_guess(cls, token: str | None) -> str | None:
+        if token is not None and not re.fullmatch(TOKEN_PATTERN, token):
+            raise ValueError("must be 16 to 256 ASCII characters without spaces")
+        return token
 
     @model_validator(mode="after")
     def _invitation_needs_a_server(self) -> Self:

@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, ItemsView, Iterator, Mapping
 from pathlib import Path
 
 from fedfit_client.datasets import Dataset, load, stamp
+from fedfit_client.tables.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,14 @@ class Sources(Mapping[str, Dataset]):
                 self._loaded[name] = current, dataset
                 log.info("read a data set", extra={"dataset": name, "version": dataset.version})
             return self._loaded[name][1]
+
+    def items(self) -> ItemsView[str, Dataset]:
+        """For the status, which is polled: that must not keep a database busy."""
+        return {name: self._listed(name) for name in self}.items()
+
+    def _listed(self, name: str) -> Dataset:
+        known = name in self._loaded and Source.at(self._files[name], {}).path is None
+        return self._loaded[name][1] if known else self[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._files

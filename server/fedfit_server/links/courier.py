@@ -16,6 +16,8 @@ from fedfit_server.links.base import Delivery, Link, Parcel
 SLOW_SECONDS = 2
 LOOK_SECONDS = 0.25
 
+Reason = Literal["slow", "outage", "approval"]
+
 
 @dataclass(frozen=True)
 class Patience:
@@ -30,7 +32,7 @@ class Patience:
 class Wait:
     """Why a round waits for a site, since when, and until when at most (epoch seconds)."""
 
-    reason: Literal["slow", "outage", "approval"]
+    reason: Reason
     cause: str
     since: float
     until: float
@@ -112,7 +114,8 @@ class _Errand:
         self._patience = patience
         self._wake = wake
         self._pauses = pauses()
-        self._waiting_since = time.monotonic()
+        self._heard = time.monotonic()
+        self._pending_since: float | None = None
         self._attempt()
 
     def advance(self) -> bool:
@@ -130,8 +133,8 @@ class _Errand:
                 return True
         elif now >= self.due and self.future.cancel():
             self._rest(Unreachable(self.link.name, f"no reply in {self._patience.attempt:g} s"))
-        elif not self.wait and now - self._waiting_since > SLOW_SECONDS:
-            since = time.time() - (now - self._waiting_since)
+        elif not self.wait and now - self._heard > SLOW_SECONDS:
+            since = time.time() - (now - self._heard)
             until = since + max(self._patience.attempt, self._patience.outage)
             self.wait = Wait("slow", "it has not answered yet", since, until)
         return False
@@ -143,14 +146,17 @@ class _Errand:
         self.future.add_done_callback(self._wake)
 
     def _rest(self, error: Unreachable | Pending) -> None:
-        now, pending = time.monotonic(), isinstance(error, Pending)
-        limit = self._patience.approval if pending else self._patience.outage
-        if self.wait and pending != (self.wait.reason == "approval"):  # each has its own clock
-            self.wait, self._waiting_since = None, now
-        waited = now - self._waiting_since
+        now = time.monotonic()
+        reason: Reason
+        if isinstance(error, Pending):
+            self._heard, self._pending_since = now, self._pending_since or now
+            reason, waited, limit = "approval", now - self._pending_since, self._patience.approval
+        else:
+            reason, waited, limit = "outage", now - self._heard, self._patience.outage
         if waited >= limit:
             raise type(error)(error.site, f"{error.cause} (gave up after {waited:.0f} s)")
-        since = self.wait.since if self.wait else time.time() - waited
-        self.wait = Wait("approval" if pending else "outage", error.cause, since, since + limit)
+        same = self.wait and self.wait.reason == reason
+        since = self.wait.since if self.wait and same else time.time() - waited
+        self.wait = Wait(reason, error.cause, since, since + limit)
         self._resting = True
         self.due = now + min(next(self._pauses), limit - waited)

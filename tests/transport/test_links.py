@@ -1,0 +1,167 @@
+"""Whole fits over both kinds of connection, with real site processes that misbehave."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fedfit.local import fit_local
+from fedfit_client.audit import Verification
+from fedfit_client.datasets import Arrays
+from fedfit_common.errors import DataError, Unreachable
+from fedfit_common.study import Study
+from fedfit_server.federation import Federation, Journal
+from fedfit_server.fitting import fit
+from fedfit_server.links.courier import Courier, Patience
+from tests.support import fedfit, free_port
+from tests.transport.rig import SHAPE, Coordinator, matrices, running
+
+# The guards have their own tests. Here many studies must run on files that change.
+POLICY = """columns = "all"
+min_size = 1
+max_leverage = 1
+[standing_rule]"""
+STUDY = Study(threshold=2.0, alpha=0.02)
+DATA = {"rest": matrices(400, seed=1), "dialled": matrices(4000, seed=2)}
+
+both = pytest.mark.parametrize("kind", DATA)
+
+
+@pytest.fixture(scope="module")
+def coordinator():
+    return Coordinator(*DATA)
+
+
+@pytest.fixture(scope="module")
+def sites(module_services, coordinator):
+    port, sites = free_port(), {}
+    for name, data in DATA.items():
+        np.savez(module_services.folder / f"{name}.npz", **data)
+        enrol = ("--server", f"http://127.0.0.1:{port}", "--invitation", name)
+        sites[name] = module_services.site(
+            name, f"{name}.npz", *enrol, policy=POLICY, rest=name == "rest"
+        )
+    with running(coordinator.app, port):
+        yield sites
+
+
+@pytest.fixture
+def run(sites, coordinator):
+    def run(second_round=None, study=STUDY, **courier):
+        """`second_round` is called just before the second fitting round."""
+
+        class Interrupting(Journal):
+            fitted = 0
+
+            def record(self, round, totals):
+                self.fitted += round.phase == "fit"
+                if second_round and round.phase == "fit" and self.fitted == 1:
+                    second_round()
+
+        links = [coordinator.link(name) for name in sites]
+        return fit(Federation(links, journal=Interrupting(), courier=Courier(**courier)), study)
+
+    return run
+
+
+def pooled(data=DATA):
+    x, y = (np.concatenate([site[name] for site in data.values()]) for name in "Xy")
+    return fit_local(STUDY, {"all": Arrays(x, y)}).estimates[0].coef
+
+
+def assert_pooled(result, data=DATA):
+    assert result.converged
+    np.testing.assert_allclose(result.estimates[0].coef, pooled(data), atol=2e-3)
+
+
+def test_many_runs_share_the_connections_and_reach_the_pooled_answer(run):
+    with ThreadPoolExecutor(4) as threads:
+        for result in threads.map(lambda _: run(), range(4)):
+            assert_pooled(result)
+
+
+def test_a_fitting_round_costs_the_same_few_bytes_whatever_the_rows(run, sites):
+    before = len(list(Verification(sites["rest"].state)))
+    result = run(study=Study())
+    assert {"setup", "tuning", "fit"} <= {round.phase for round in result.rounds}
+    assert sum("hessian" in round.questions for round in result.rounds) == 1
+    vector = 8 * (1 + SHAPE[0] * SHAPE[1])
+    fitting = [r for r in result.rounds if r.phase == "fit" and r.questions == ["gradient"]]
+    assert fitting
+    for round in fitting:
+        small, large = round.sites["rest"], round.sites["dialled"]
+        assert (small.sent, small.received) == (large.sent, large.received)
+        assert vector < small.sent < 3 * vector + 400  # the point, its baseline and the centre
+        assert vector < small.received < vector + 200
+    logged = [entry.get("bytes") for entry in Verification(sites["rest"].state)][before:]
+    assert logged == [round.sites["rest"].received for round in result.rounds]
+
+
+@both
+def test_a_site_that_dies_is_named_and_one_that_returns_goes_on(run, sites, kind):
+    with pytest.raises(Unreachable, match=f"site {kind}: .*gave up"):
+        run(sites[kind].kill, patience=Patience(outage=0.3))
+    undisturbed = (sites[kind].start(), run())[1]
+
+    waits = []
+    result = run(lambda: (sites[kind].kill(), sites[kind].start()), on_wait=waits.append)
+    assert waits[0][kind].reason == "outage"
+    assert waits[-1] == {}
+    assert len(result.rounds) == len(undisturbed.rounds)
+    np.testing.assert_array_equal(result.estimates[0].coef, undisturbed.estimates[0].coef)
+
+
+@both
+def test_a_site_that_hangs_is_named_and_one_that_wakes_goes_on(run, sites, kind):
+    def thaw(waits):
+        if kind in waits:
+            sites[kind].thaw()
+
+    with pytest.raises(Unreachable, match=f"site {kind}: .*gave up"):
+        run(sites[kind].freeze, patience=Patience(attempt=1.5, outage=1.5))
+    sites[kind].thaw()
+    assert_pooled(run(sites[kind].freeze, patience=Patience(attempt=0.3), on_wait=thaw))
+
+
+@both
+def test_a_run_keeps_its_version_of_a_file_and_the_next_sees_the_new_one(run, sites, kind):
+    def save(data):
+        np.savez(sites[kind].folder / f"{kind}.npz", **data)
+
+    changed = DATA[kind] | {"y": -DATA[kind]["y"]}
+    try:
+        assert_pooled(run(lambda: save(changed)))
+        assert_pooled(run(), DATA | {kind: changed})
+        with pytest.raises(DataError, match=f"site {kind}: its data changed during the run"):
+            run(lambda: (save(DATA[kind]), sites[kind].restart()))
+    finally:
+        save(DATA[kind])
+
+
+def test_only_a_site_that_dials_keeps_its_token_in_the_clear(run, sites, coordinator):
+    run()
+    for name, site in sites.items():
+        file = site.state / "credentials.json"
+        assert (coordinator.tokens[name] in file.read_text()) == (name == "dialled")
+        assert file.stat().st_mode & 0o077 == 0
+        assert coordinator.tokens[name] not in site.log
+
+
+def test_a_used_invitation_is_refused_in_plain_words(sites, tmp_path):
+    arguments = sites["dialled"].arguments
+    server = arguments[arguments.index("--server") + 1]
+    file = sites["dialled"].folder / "dialled.npz"
+    outcome = fedfit("site", "serve", file, "--server", server, "--invitation", "x", cwd=tmp_path)
+    assert outcome.returncode == 1
+    assert f"cannot enrol at {server}: unknown invitation" in outcome.stderr
+
+
+def test_sites_stop_cleanly(run, sites):
+    run()
+    for site in sites.values():
+        assert site.stop() == 0
+        *_, last = log = Verification(site.state)
+        assert (last["event"], log.faults) == ("stopped", [])
+        assert last["hash"] in site.log
+        assert "error" not in {json.loads(line)["level"] for line in site.log.splitlines()}
