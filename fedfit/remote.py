@@ -18,6 +18,7 @@ from fedfit_common.errors import Cancelled, FedfitError, ServerError, SettingsEr
 from fedfit_common.messages.service import TOKEN_PATTERN
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 from fedfit_common.study import Study
+from fedfit_server.description import Description
 from fedfit_server.federation import Journal
 from fedfit_server.records import (
     Fault,
@@ -140,6 +141,11 @@ class Client:
     def submit(self, study: StudyLike) -> Run:
         """`study` is a Study, its settings, or the path of its TOML file."""
         return Run(**self._call("POST", "/v1/runs", _settings(study)))
+
+    def describe(self, study: StudyLike | None = None, by_site: bool = True) -> Description:
+        """Table 1 of the study's variables or, without a model, of every allowed column."""
+        path = f"/v1/describe?by_site={by_site}"
+        return Description(**self._call("POST", path, _settings(study or {})))
 
     def run(self, id: str) -> Run:
         return Run(**self._call("GET", _path("runs", id)))

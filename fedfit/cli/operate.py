@@ -66,8 +66,8 @@ def sites(url: Url = None, token: Secret = None, ca: Ca = None) -> None:
             site.url or site.connection,
             _time(site.last_contact),
             site.latency and f"{site.latency * 1000:.0f} ms",
-            site.status and site.status.get("version"),
-            site.status and ", ".join(site.status.get("datasets")),
+            site.status and site.status.version,
+            site.status and ", ".join(site.status.datasets),
             site.problem,
         )
         for site in _connect(url, token, ca).sites()

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from fedfit_common import __version__
 from fedfit_common.errors import BadRequest, FedfitError, Unidentified
 from fedfit_common.service.reference import reference_page
-from fedfit_server import api
+from fedfit_server import api, dashboard
 from fedfit_server.records import Fault
 from fedfit_server.service import Coordinator
 
@@ -70,6 +70,7 @@ def create_app(coordinator: Coordinator) -> FastAPI:
         fault = Fault(code="server", message="the server cannot use its database")
         return _reply(fault, 503)
 
+    dashboard.mount(app, coordinator)
     return app
 
 

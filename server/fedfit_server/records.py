@@ -18,6 +18,7 @@ from fedfit_common.errors import (
     Unidentified,
 )
 from fedfit_common.messages.service import Failure
+from fedfit_common.messages.status import Status
 from fedfit_common.schema import Schema
 from fedfit_server.rounds import Round
 
@@ -59,7 +60,7 @@ class SiteRecord(Schema):
     last_contact: datetime | None = None
     latency: float | None = Field(None, description="Of the latest check, in seconds.")
     problem: str = Field("", description="Why the site is away.")
-    status: dict[str, JsonValue] | None = Field(
+    status: Status | None = Field(
         None, description="What the site last said of itself: its version and data sets."
     )
 

@@ -10,6 +10,7 @@ from pydantic import Field
 from fedfit_common.schema import Schema
 from fedfit_common.study import Study
 from fedfit_server.api.access import ANALYST, READER, Service
+from fedfit_server.description import Description
 from fedfit_server.records import Name, Run, RunPage, RunState, Token
 from fedfit_server.results.result import Result
 from fedfit_server.rounds import Round
@@ -89,3 +90,10 @@ def rerun(
 ) -> Run:
     """Submit the same settings as a new study, perhaps on fewer sites. Needs the role analyst."""
     return service.runs.rerun(id, caller.name, choice.without if choice else ())
+
+
+@router.post("/describe", dependencies=[ANALYST])
+def describe(study: Study, service: Service, by_site: bool = True) -> Description:
+    """Table 1 of the study's variables or, without a model, of every column that the sites
+    allow. It is not stored. Needs the role analyst."""
+    return service.describe(study, by_site)

@@ -9,12 +9,19 @@ from sqlalchemy import URL
 
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.tokens import new_token
+from fedfit_common.study import Study
+from fedfit_server.describe import describe
+from fedfit_server.description import Description
+from fedfit_server.federation import Federation
+from fedfit_server.links.courier import Courier, Patience
 from fedfit_server.service.changes import Changes
 from fedfit_server.service.runs import Runs
 from fedfit_server.service.sites import HostedLink, Sites
 from fedfit_server.service.tokens import Tokens
 from fedfit_server.settings import ADMIN_TOKEN_FILE, Settings
 from fedfit_server.store import Store
+
+DESCRIBE_OUTAGE_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +50,13 @@ class Coordinator:
         finally:
             monitor.cancel()
             await asyncio.to_thread(self.close)
+
+    def describe(self, study: Study, by_site: bool = True) -> Description:
+        """Table 1. The caller is waiting, so it waits for no steward, and briefly for a site."""
+        links = [self.sites.link(name) for name in self.sites.choose(study.sites)]
+        outage = min(self.settings.outage_seconds, DESCRIBE_OUTAGE_SECONDS)
+        courier = Courier(Patience(self.settings.attempt_seconds, outage, approval=0))
+        return describe(Federation(links, courier=courier), study, by_site)
 
     def interrupt(self) -> None:
         """End the event streams and pause the runs, before the sites' connections are closed."""

@@ -55,7 +55,7 @@ class Attempt:
 
     def _fit(self) -> Result:
         journal = StoredJournal(self._store, self.run, self._changed)
-        links = self._sites.links(self.run.sites)
+        links = [self._sites.link(name) for name in self.run.sites]
         federation = Federation(links, run=self.run.id, journal=journal, courier=self.courier)
         return fit(federation, Study.parse(self.run.study))
 

@@ -4,9 +4,10 @@ import asyncio
 import time
 from datetime import datetime
 
-from pydantic import JsonValue, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from fedfit_common.errors import FedfitError, SiteError
+from fedfit_common.errors import SiteError
+from fedfit_common.messages.status import Status
 from fedfit_server.links.dialled import DialledLink
 from fedfit_server.links.remote import STATUS_SECONDS, RemoteLink
 from fedfit_server.links.rest import RestLink
@@ -14,8 +15,6 @@ from fedfit_server.records import SiteRecord
 from fedfit_server.settings import Settings
 from fedfit_server.store.sites import Enrolment
 from fedfit_server.store.tables import now
-
-_STATUS = TypeAdapter(dict[str, JsonValue])
 
 
 class Member:
@@ -52,12 +51,12 @@ class Member:
     async def _ask(self) -> str:
         try:
             async with asyncio.timeout(STATUS_SECONDS):
-                self.status = _STATUS.validate_python(await asyncio.wrap_future(self.link.status()))
+                self.status = Status.model_validate(await asyncio.wrap_future(self.link.status()))
         except TimeoutError:
             return f"no reply in {STATUS_SECONDS} s"
         except ValidationError:
             return "its status is unreadable"
-        except FedfitError as error:
+        except Exception as error:  # whatever it was, the checks on the other sites must go on
             return error.cause if isinstance(error, SiteError) else str(error)
         self.last_contact = now()
         return ""

@@ -85,14 +85,14 @@ class Runs:
             id=secrets.token_hex(6),
             state="queued",
             study=study.model_dump(mode="json"),
-            sites=[link.name for link in self._sites.links(study.sites)],
+            sites=self._sites.choose(study.sites),
             submitted_by=by,
             rerun_of=rerun_of,
             version=__version__,
             created_at=now(),
         )
         with self._steering:
-            if sum(not future.done() for _, future in self._under_way.values()) >= MAX_ACTIVE:
+            if len(self._unfinished()) >= MAX_ACTIVE:
                 raise Conflict(f"{MAX_ACTIVE} runs are queued or under way; wait for some to end")
             self._store.add(run)
             self._launch(run, "run submitted")
@@ -123,9 +123,8 @@ class Runs:
         with self._steering:
             if not (run := self.get(id)).resumable:
                 raise Conflict(f"run {id} cannot be resumed: its state is {run.state}")
-            self._sites.links(run.sites)
-            under_way = self._under_way.get(id)
-            if under_way and wait([under_way[1]], WIND_DOWN_SECONDS).not_done:
+            earlier = [future for a, future in self._unfinished().values() if a.run.id == id]
+            if wait(earlier, WIND_DOWN_SECONDS).not_done:
                 raise Conflict(f"run {id} is still finishing a computation; try again shortly")
             self._store.move(id, "queued", since=RESUMABLE)
             self._launch(run, "run resumed")
@@ -149,11 +148,14 @@ class Runs:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
+    def _unfinished(self) -> dict[str, tuple[Attempt, Future[None]]]:
+        return {id: pair for id, pair in self._under_way.items() if not pair[1].done()}
+
     def _launch(self, run: Run, event: str) -> None:
         changed = partial(self._changes.notify, run.id)
         attempt = Attempt(run, self._store, self._sites, self._patience, changed)
         log.info(event, extra={"run": run.id, "by": run.submitted_by})
-        self._under_way = {id: pair for id, pair in self._under_way.items() if not pair[1].done()}
+        self._under_way = self._unfinished()
         self._under_way[run.id] = attempt, self._threads.submit(self._persist, attempt)
         changed()
 

@@ -5,12 +5,20 @@ import logging
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from fedfit_common.errors import Conflict, NotFound, SettingsError, StudyError, Unidentified
+from fedfit_common.errors import (
+    Conflict,
+    NotFound,
+    SettingsError,
+    SiteError,
+    StudyError,
+    Unidentified,
+)
 from fedfit_common.messages.service import Enrol
+from fedfit_common.messages.status import Status
 from fedfit_common.service.tokens import digest, new_token
 from fedfit_server.links.base import Link
 from fedfit_server.links.dialled import DialledLink
@@ -28,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class _HostedSite(Protocol):
-    def status(self) -> Any: ...
+    def status(self) -> Status: ...
 
 
 class HostedLink(Link, Protocol):
@@ -63,15 +71,20 @@ class Sites:
             )
         return [records[name] for name in sorted(records)]
 
-    def links(self, names: Sequence[str] | None = None) -> list[Link]:
-        """To the named sites or else to all, also those that are away. Hosted sites lead."""
-        enrolled = {name: member.link for name, member in sorted(self._enrolled().items())}
-        links: dict[str, Link] = {**self._hosted, **enrolled}
-        if not links:
+    def choose(self, names: Sequence[str] | None) -> list[str]:
+        """The named sites or else all, also those that are away. Hosted sites lead."""
+        if not (known := [*self._hosted, *sorted(self._enrolled())]):
             raise StudyError("no site is enrolled yet")
-        if unknown := [name for name in names or () if name not in links]:
-            raise StudyError(f"no site {unknown[0]} is enrolled; the sites are {', '.join(links)}")
-        return [links[name] for name in dict.fromkeys(names or links)]
+        if unknown := [name for name in names or () if name not in known]:
+            raise StudyError(f"no site {unknown[0]} is enrolled; the sites are {', '.join(known)}")
+        return list(dict.fromkeys(names or known))
+
+    def link(self, name: str) -> Link:
+        if name in self._hosted:
+            return self._hosted[name]
+        if member := self._enrolled().get(name):
+            return member.link
+        raise SiteError(name, "it is no longer enrolled")
 
     def invite(self, name: str, hours: float = INVITATION_HOURS) -> Invitation:
         """A site that is already enrolled keeps its credentials until the code is used."""
@@ -146,7 +159,7 @@ class Sites:
 
     def _remember(self, member: Member) -> None:
         try:
-            if member.last_contact:
+            if member.last_contact and member.status:
                 self._store.note_contact(member.name, member.last_contact, member.status)
         except SQLAlchemyError:
             log.exception("cannot store a site's last contact", extra={"site": member.name})

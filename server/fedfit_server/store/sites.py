@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import Engine, delete, insert, select
 
+from fedfit_common.messages.status import Status
 from fedfit_server.store.tables import invitations, now, sites
 
 
@@ -20,7 +21,7 @@ class Enrolment:
     """Of the token that the site enrolled with, if it enrolled by invitation."""
     revoked_at: datetime | None = None
     last_contact: datetime | None = None
-    status: dict[str, Any] | None = None
+    status: Status | None = None
 
 
 class SiteStore:
@@ -29,7 +30,8 @@ class SiteStore:
 
     def all(self) -> list[Enrolment]:
         with self.engine.connect() as connection:
-            return [Enrolment(**row) for row in connection.execute(select(sites)).mappings()]
+            rows = connection.execute(select(sites)).mappings().all()
+        return TypeAdapter(list[Enrolment]).validate_python(map(dict, rows))
 
     def put(self, enrolment: Enrolment) -> None:
         """In place of any enrolment or invitation under that name."""
@@ -38,10 +40,10 @@ class SiteStore:
                 connection.execute(delete(table).where(table.c.name == enrolment.name))
             connection.execute(insert(sites), vars(enrolment))
 
-    def note_contact(self, name: str, time: datetime, status: dict[str, Any] | None) -> None:
+    def note_contact(self, name: str, time: datetime, status: Status) -> None:
         change = sites.update().where(sites.c.name == name)
         with self.engine.begin() as connection:
-            connection.execute(change.values(last_contact=time, status=status))
+            connection.execute(change.values(last_contact=time, status=status.model_dump()))
 
     def invite(self, name: str, digest: str, expires_at: datetime) -> None:
         with self.engine.begin() as connection:
