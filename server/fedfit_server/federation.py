@@ -89,8 +89,10 @@ class Federation:
             return outcome
 
     def report(self, progress: Progress) -> None:
-        self.rounds[-1].progress.append(progress)
-        self.journal.update(self.rounds[-1])
+        """Say where an estimate stands after the latest round."""
+        round = self.rounds[-1]
+        round.progress = [p for p in round.progress if p.quantile != progress.quantile] + [progress]
+        self.journal.update(round)
 
     def _total(self, links: list[Link], request: Request) -> tuple[Totals, dict[str, Traffic]]:
         """A site that restarted has forgotten the design: open the study again, and go on."""

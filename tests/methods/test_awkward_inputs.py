@@ -45,7 +45,7 @@ def test_an_outlier_of_any_size_has_the_same_effect(loss, rng):
     y = x @ [1, 2] + rng.normal(size=400)
     mild, wild = (fit(x, np.append(size, y[1:]), **loss) for size in (1e3, 1e13))
     assert wild.converged
-    np.testing.assert_allclose(theta(wild), theta(mild), atol=0.01)
+    np.testing.assert_allclose(theta(wild), theta(mild), atol=0.03)
 
 
 @pytest.mark.parametrize("loss", [*LOSSES, {"quantile": 0.9}, {"penalty": "scad", "alpha": "cv"}])

@@ -19,9 +19,12 @@ class Concave(Lasso):
     end: float
 
     def value(self, coef: Array) -> float:
-        size = np.minimum(np.abs(coef), self.end)
+        return float(self.terms(coef).sum())
+
+    def terms(self, coef: Array) -> Array:
+        size: Array = np.minimum(np.abs(coef), self.end)
         past = np.maximum(size - self.start, 0)
-        return self.alpha * float(size.sum() - past @ past / (2 * (self.end - self.start)))
+        return self.alpha * (size - past**2 / (2 * (self.end - self.start)))
 
     def slopes(self, coef: Array) -> Array:
         share: Array = (self.end - np.abs(coef)) / (self.end - self.start)

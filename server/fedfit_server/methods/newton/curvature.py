@@ -84,13 +84,22 @@ class WorkingSet(Curvature):
     hessian: Array | None = None
 
     def covers(self, goal: Goal) -> bool:
-        if not goal.penalty.alpha:
+        return not goal.penalty.alpha or self._strongest_outside(goal) <= goal.penalty.alpha
+
+    def _strongest_outside(self, goal: Goal) -> float:
+        pull = np.abs(goal.gradient[1:])
+        pull[self.columns] = 0
+        return float(pull.max(initial=0))
+
+    def _stale(self, goal: Goal) -> bool:
+        """Under a concave penalty, columns that cannot enter alone may be worth entering
+        together, so the set also follows the strongest of those."""
+        if not self.covers(goal):
             return True
-        outside = np.abs(goal.gradient[1:])
-        outside[self.columns] = 0
-        # Under a concave penalty, columns that cannot enter alone may be worth entering together.
-        margin = 0.7 if isinstance(goal.penalty, Concave) else 1
-        return bool(outside.max(initial=0) <= margin * goal.penalty.alpha)
+        outside = self._strongest_outside(goal)
+        stronger = np.count_nonzero(np.abs(goal.gradient[1:]) > outside)
+        promising = outside > goal.penalty.alpha / 2 and stronger < _CANDIDATES / 2
+        return bool(isinstance(goal.penalty, Concave) and promising)
 
     def refresh(
         self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
@@ -101,13 +110,17 @@ class WorkingSet(Curvature):
             columns, gram = problem.free[1:].nonzero()[0], None
             if problem.penalty and len(columns) > min(ALL_AT_ONCE, limit):
                 return replace(self, columns=columns[:0], gram=np.ones((1, 1)))
-        elif goal is not None and not self.covers(goal):
+        elif goal is not None and self._stale(goal):
             used = (goal.theta[1:] != 0) | (target[1:] != 0)
+            if len(columns) < min(ALL_AT_ONCE, limit // 2):  # cheap to keep
+                used[columns] = True
             count = int(used.sum())
             if count >= limit:
                 return (yield from Spectral(problem).refresh(goal, target, at, fold))
             rank = np.where(used, np.inf, np.abs(goal.gradient[1:]))
-            count = min(count + max(count, _CANDIDATES), limit, np.count_nonzero(rank))
+            count = min(
+                count + max(np.count_nonzero(target), _CANDIDATES), limit, np.count_nonzero(rank)
+            )
             columns, gram = np.sort(np.argpartition(-rank, count - 1)[:count]), None
         points: list[Point | None] = [None] * (gram is None) + [at] * (at is not None)
         if not points:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fedfit_common.losses import Loss, Quantile
 from fedfit_common.messages.envelope import Sums
 from fedfit_common.messages.fitting import Fold, Gradient
-from fedfit_common.penalties import Penalty
+from fedfit_common.penalties import Concave, Penalty
 from fedfit_common.schema import Array
 from fedfit_common.solvers.active_set import Unbounded
 from fedfit_server.federation import Dialogue, together
@@ -92,6 +92,9 @@ class Descent:
                 target = model.minimise(goal, damping)
                 length = model.length(target - self.theta)
                 bend = model.quadratic(target - self.theta) / length**2 if length else 0
+            if length > self.radius and goal.explore and isinstance(penalty, Concave):
+                goal = replace(goal, explore=False)  # the surrogate is no guide that far away
+                continue
             gain = model.gain(goal, target)
             if gap is None:
                 gap = abs(gain) / size if length < math.inf else 1.0

@@ -70,8 +70,10 @@ def _sandwich(course: Course, descent: Descent, theta: np.ndarray) -> Dialogue[I
 
     free = slice(int(not problem.free[0]), None)
     bread = sums.get("hessian", descent.weight * gram)[free, free]
-    # A quantile's score has nearly the same variance in every row.
-    meat = sums.get("scores", descent.score2 * gram)[free, free]
+    # A quantile's score has nearly the same variance in every row. Smoothing lowers it but adds
+    # some bias, so only half of the saving is claimed.
+    variance = (descent.score2 + course.quantile * (1 - course.quantile)) / 2
+    meat = sums.get("scores", variance * gram)[free, free]
     clusters = round(float(answers["scores"]["clusters"])) if "scores" in answers else rows
     if clusters <= len(bread):
         return f"{clusters} patients are too few for the variance of {len(bread)} coefficients"

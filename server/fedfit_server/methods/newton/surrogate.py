@@ -26,6 +26,8 @@ class Goal:
     gradient: Array
     penalty: Penalty
     precision: float
+    explore: bool = True
+    """Whether to look beyond the nearest local minimum of a concave penalty."""
 
 
 class Surrogate(ABC):
@@ -61,12 +63,20 @@ class Surrogate(ABC):
         slopes = np.append(0, np.full(len(theta) - 1, penalty.alpha))
         if not isinstance(penalty, Concave):
             return self._convex(goal, slopes, theta, damping)
-        # Starting from a light lasso finds columns that correlated neighbours hide.
-        # Starting from theta ensures descent.
-        lasso = self._convex(goal, slopes / 3, theta, damping)
-        fresh, local = (self._reweigh(goal, penalty, start, damping) for start in (lasso, theta))
-        better = self.gain(goal, fresh) > self.gain(goal, local) + goal.precision
-        return fresh if better else local
+        local = self._reweigh(goal, penalty, theta, damping)
+        if not goal.explore:
+            return local
+        # A light lasso finds the columns that correlated neighbours hide.
+        light = self._convex(goal, slopes / 10, theta, damping)
+        other = self._prune(penalty, self._reweigh(goal, penalty, light, damping), local == 0)
+        if not other[local == 0].any():
+            return local
+        other = self._reweigh(goal, penalty, other, damping)
+        return other if self.gain(goal, other) > self.gain(goal, local) + goal.precision else local
+
+    def _prune(self, penalty: Concave, target: Array, new: np.ndarray) -> Array:
+        """Without the new columns that lower the loss by less than they add to the penalty."""
+        return target
 
     def _reweigh(self, goal: Goal, penalty: Concave, target: Array, damping: float) -> Array:
         slopes = penalty.slopes(target[1:])
@@ -116,6 +126,21 @@ class Explicit(Surrogate):
 
     def length(self, step: Array) -> float:
         return math.sqrt(max(step[self.entries] @ self.metric @ step[self.entries], 0))
+
+    def _prune(self, penalty: Concave, target: Array, new: np.ndarray) -> Array:
+        target = target.copy()
+        while target[1:][new[1:]].any():
+            used = target[self.entries].nonzero()[0]
+            entries = self.entries[used]
+            inverse = np.linalg.pinv(self.hessian[np.ix_(used, used)], hermitian=True)
+            coef, variance = target[entries], np.maximum(inverse.diagonal(), 1e-300)
+            saving = penalty.terms(coef) * (new[entries] & (entries > 0)) - coef**2 / (2 * variance)
+            worst = saving.argmax()
+            if saving[worst] <= 0:
+                break
+            target[entries] -= inverse[worst] * coef[worst] / variance[worst]
+            target[entries[worst]] = 0
+        return target
 
     def _convex(self, goal: Goal, slopes: Array | None, start: Array, damping: float) -> Array:
         assert slopes is not None
