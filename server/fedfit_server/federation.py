@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Generator, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from fedfit_common.errors import DataError, StudyError, UnknownStudy
 from fedfit_common.messages.envelope import Question, Request, Sums
@@ -13,6 +13,7 @@ from fedfit_server.rounds import Phase, Progress, Round, Totals, Traffic
 from fedfit_server.summation import Summation
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 Dialogue: TypeAlias = Generator[list[Question], list[Sums], T]
 """Yields the questions of a round and is sent their totals, so that several can share rounds."""
@@ -128,3 +129,10 @@ def together(dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:
             return [outcomes[index] for index in range(len(dialogues))]
         sums = iter((yield [question for questions in asked.values() for question in questions]))
         answers = {index: [next(sums) for _ in questions] for index, questions in asked.items()}
+
+
+def both(first: Dialogue[T], second: Dialogue[U]) -> Dialogue[tuple[T, U]]:
+    """`together`, for two dialogues with outcomes of different types."""
+    pair: list[Dialogue[Any]] = [first, second]
+    one, other = yield from together(pair)
+    return one, other

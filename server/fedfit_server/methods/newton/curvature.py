@@ -49,6 +49,10 @@ class Curvature(ABC):
         """Whether every coefficient that would lower the objective is able to move."""
         return True
 
+    @abstractmethod
+    def forgotten(self) -> "Curvature":
+        """The same source, to be fetched anew."""
+
     def plain(self) -> "Curvature":
         """Without row weights, which hold for one loss and point only."""
         return replace(self, weight=None)
@@ -117,12 +121,12 @@ class WorkingSet(Curvature):
             count = int(used.sum())
             if count >= limit:
                 return (yield from Spectral(problem).refresh(goal, target, at, fold))
+            count += max(len(target.nonzero()[0]), _CANDIDATES)
             rank = np.where(used, np.inf, np.abs(goal.gradient[1:]))
-            count = min(
-                count + max(np.count_nonzero(target), _CANDIDATES), limit, np.count_nonzero(rank)
-            )
+            count = min(count, limit, len(rank.nonzero()[0]))
             columns, gram = np.sort(np.argpartition(-rank, count - 1)[:count]), None
-        points: list[Point | None] = [None] * (gram is None) + [at] * (at is not None)
+        points: list[Point | None] = [None] if gram is None else []
+        points += [] if at is None else [at]
         if not points:
             return self
         matrices = yield from hessians(problem, points, columns, fold)
@@ -134,6 +138,9 @@ class WorkingSet(Curvature):
             hessian=matrices[-1],
         )
         return fresh.independent() if gram is None and not problem.penalty else fresh
+
+    def forgotten(self) -> Curvature:
+        return WorkingSet(self.problem, columns=self.columns)
 
     def independent(self) -> "WorkingSet":
         """Without the columns that are combinations of earlier ones."""
@@ -175,6 +182,9 @@ class Spectral(Curvature):
             return self
         [hessian] = yield from hessians(self.problem, [at], None, fold)
         return replace(self, weight=hessian[0, 0], hessian=self._full(hessian))
+
+    def forgotten(self) -> Curvature:
+        return Spectral(self.problem, full=self.full)
 
     def _gram(self, fold: Fold | None) -> Dialogue[Spectrum]:
         problem = self.problem

@@ -12,7 +12,7 @@ from fedfit_common.messages.fitting import Fold, Gradient
 from fedfit_common.penalties import Concave, Penalty
 from fedfit_common.schema import Array
 from fedfit_common.solvers.active_set import Unbounded
-from fedfit_server.federation import Dialogue, together
+from fedfit_server.federation import Dialogue, both
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton import curvature
 from fedfit_server.methods.newton.surrogate import Goal, Secant
@@ -67,7 +67,7 @@ class Descent:
         """Go on with these rows only, unseen. Guarded sites share one curvature among folds."""
         self.fold, self.report = fold, lambda _: None
         if not self.problem.guarded:
-            self.curvature = replace(self.curvature, gram=None)
+            self.curvature = self.curvature.forgotten()
 
     def size(self, penalty: Penalty) -> float:
         """About the objective, but no outlier inflates it."""
@@ -188,8 +188,7 @@ class Descent:
         fold = None if problem.guarded else self.fold
         refresh = self.curvature.refresh(goal, theta, at if sharp else None, fold)
         self.rounds += 1
-        sums, fresh = yield from together([gradient(), refresh])
-        return sums, fresh  # type: ignore[return-value]
+        return (yield from both(gradient(), refresh))
 
     def _adopt(self, theta: Array, loss: Loss, sums: Sums, source: curvature.Curvature) -> None:
         problem, rows = self.problem, self.problem.rows

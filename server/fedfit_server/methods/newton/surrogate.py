@@ -104,7 +104,7 @@ def _corrections(times: Callable[[Array], Array], secants: Sequence[Secant], n: 
 
 
 def _signs(rows: Array) -> Array:
-    return 1.0 - 2 * (np.arange(len(rows)) % 2)
+    return np.where(np.arange(len(rows)) % 2, -1.0, 1.0)
 
 
 class Explicit(Surrogate):
@@ -125,7 +125,7 @@ class Explicit(Surrogate):
         return product
 
     def length(self, step: Array) -> float:
-        return math.sqrt(max(step[self.entries] @ self.metric @ step[self.entries], 0))
+        return math.sqrt(max(float(step[self.entries] @ self.metric @ step[self.entries]), 0))
 
     def _prune(self, penalty: Concave, target: Array, new: np.ndarray) -> Array:
         target = target.copy()
@@ -202,7 +202,7 @@ class Implicit(Surrogate):
         # Splitting is quickest near the middle of H's spectrum, or the penalty's own curvature.
         rho = 3 * math.exp(np.log(np.maximum(base, 1e-3 * base.mean())).mean())
         if theta[1:].any():
-            rho = min(rho, 10 * goal.penalty.value(theta[1:]) / (theta[1:] @ theta[1:]))
+            rho = min(rho, 10 * goal.penalty.value(theta[1:]) / float(theta[1:] @ theta[1:]))
         amplification = (base + rho) ** 2 / np.maximum(base, 1e-2 * rho)
         inverse, offset = self._inverse(base + rho), theta + gradient / rho
 

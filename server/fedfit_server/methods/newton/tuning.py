@@ -9,7 +9,7 @@ from fedfit_common.losses import Squared
 from fedfit_common.messages.fitting import FOLDS, Fold, Gradient
 from fedfit_common.penalties import Lasso
 from fedfit_common.schema import Array
-from fedfit_server.federation import Dialogue, together
+from fedfit_server.federation import Dialogue, both, together
 from fedfit_server.methods.newton import curvature
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.surrogate import Goal
@@ -79,7 +79,7 @@ def _on_surrogate(course: Course) -> Dialogue[Scorer]:
     source = descent.curvature.plain()
     if isinstance(source, curvature.WorkingSet) and len(problem.unit) > curvature.ALL_AT_ONCE:
         source = replace(source, columns=problem.free[1:].nonzero()[0], gram=None)
-    held, source = yield from together([gradients(), source.refresh(None, theta, None, None)])
+    held, source = yield from both(gradients(), source.refresh(None, theta, None, None))
     model = source.surrogate(descent.weight, [])
     precision = 1e-5 * descent.score2 / descent.weight
     fits = [theta] * FOLDS
@@ -117,6 +117,6 @@ def _by_refitting(course: Course) -> Dialogue[Scorer]:
             )
             for p, fold in zip(proposals, _folds(problem, inside=True), strict=True)
         ]
-        return np.array([float(sums["change"]) for sums in answers]) / problem.rows
+        return np.array([float(sums["change"]) / problem.rows for sums in answers])
 
     return score
