@@ -1,0 +1,202 @@
+"""Applies the steward's policy to a request, from approval to masks."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from fedfit_client.approval import Approvals, Proposal
+from fedfit_client.datasets import Dataset
+from fedfit_client.digests import digest
+from fedfit_client.guards.draft import Draft
+from fedfit_client.guards.joint import JointCheck
+from fedfit_client.guards.ledger import Ledger
+from fedfit_client.guards.objection import Objection
+from fedfit_client.masks import Keyring, Masks
+from fedfit_client.policy import Policy
+from fedfit_client.release import Release
+from fedfit_client.runs import Run
+from fedfit_client.state import State
+from fedfit_common import fixed_point
+from fedfit_common.errors import BadRequest, Pending, UnknownStudy
+from fedfit_common.labels import fold, listing
+from fedfit_common.losses import Quantile
+from fedfit_common.messages.envelope import Facts, Question, Reply, Request
+from fedfit_common.messages.fitting import Gradient, Scores
+from fedfit_common.messages.local import LocalFit
+from fedfit_common.messages.masking import Begin, Masked, Member, Relay, hessian_limit
+from fedfit_common.messages.setup import Open
+from fedfit_common.study import Study
+
+
+class Gate:
+    def __init__(self, name: str, policy: Policy, state: State, note: Callable[..., None]) -> None:
+        self._name = name
+        self._policy = policy
+        self._state = state
+        self._note = note
+        self._approvals = Approvals(state)
+        self._ledgers: dict[str, Ledger] = {}
+        self.keyring = Keyring(state.secret, policy.peers)
+
+    def member(self, run: Run) -> Member | None:
+        if not self._policy.masks:
+            return None
+        return Member.model_construct(name=self._name, key=self.keyring.public, salt=run.salt)
+
+    def propose(self, run: Run, study: Study, name: str, dataset: Dataset) -> Dataset:
+        """Freeze the run's study. Returns the data set with just the columns that it names."""
+        if study.method not in self._policy.methods:
+            raise Objection(
+                f"method: the steward has not consented to {study.method}. Use "
+                f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`"
+            )
+        present = dataset.catalogue()
+        if isinstance(listed := self._policy.columns, tuple):
+            allowed = {fold(column) for column in listed}
+            if wrong := [column for column in study.columns if fold(column) not in allowed]:
+                raise Objection(
+                    f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
+                    "or ask the steward to add it to `columns`"
+                )
+        named = {fold(column) for column in study.columns}
+        takes_all = study.uses_rest or not study.has_model
+        columns = [column for column in present if takes_all or fold(column) in named]
+        run.proposal = Proposal(study=study, dataset=name, columns=columns)
+        return dataset if listed is not None else dataset.restrict(columns, self._policy.id_column)
+
+    def reply(self, run: Run, request: Request, answers: Iterable[Release]) -> Reply:
+        assert run.proposal is not None
+        self._admit(run.proposal)
+        if isinstance(request.step, Begin | Relay):
+            return self._advance(run, request.step)
+        for question in request.questions:
+            _check_consent(question, run.proposal.study)
+        masks = self._masks(run, request)
+        # With a column for each site, masks no longer hide whose sums are whose.
+        jointly = masks if not run.proposal.study.site_effects else None
+        audience = sorted(m.key for m in jointly.roster) if jointly else [self.keyring.public]
+        opened = "" if isinstance(request.questions[0], Open) else run.plan_id
+        subject = digest(opened, *request.questions)
+        key, ledger = digest(subject, *audience), self._ledger(run, run.proposal.dataset)
+
+        check, run.check = run.check, None
+        if request.step or not (check and check.passed and check.draft.key == key):
+            check = None
+        if check and check.draft.is_current(ledger):
+            draft, basis = check.draft, check.basis
+        else:
+            draft, basis = Draft(key, audience, ledger, self._policy), None
+            with np.errstate(all="ignore"):
+                for question, release in zip(request.questions, answers, strict=True):
+                    draft.add(run, question, release)
+            _check_cover(draft)
+            objections = draft.objections()
+            if objections and not jointly:
+                raise Objection(next(iter(objections.values())))
+            if masks and (objections or request.step):
+                run.check = JointCheck(draft, masks)
+                return Reply.model_construct(
+                    sums=[{} for _ in draft.sums], inventory=run.check.inventory()
+                )
+
+        facts = draft.facts
+        if isinstance(request.questions[0], Open):
+            facts |= self._limits(run.proposal.study, int(draft.sums[0]["rows"]), bool(jointly))
+        reply = _masked(draft, masks, subject) if masks else Reply.model_construct(sums=draft.sums)
+        if check:
+            ledger.cover([cover for cover in check.covers if cover.key != self.keyring.public])
+        if not draft.repeats and (draft.fitting or draft.row_sets):
+            ledger.enter(draft.entry(run.version), draft.trial, basis)
+        elif basis:
+            ledger.joint = basis
+        return reply.model_copy(update={"facts": facts})
+
+    def _admit(self, proposal: Proposal) -> None:
+        decision, note = self._approvals.decision(proposal.id)
+        if decision == "rejected":
+            reason = f" ({note})" if note else ""
+            raise Objection(f"approval: the steward rejected this study{reason}. Ask the steward")
+        rule = self._policy.standing_rule
+        standing = rule is not None and rule.admits(proposal.dataset)
+        if decision is None and not standing and self._approvals.full():
+            raise Objection("approval: too many studies wait for the steward. Try again later")
+        if decision in (None, "waiting" if standing else "standing"):
+            event = "admitted" if standing else "waiting"
+            study = proposal.study.model_dump(mode="json", exclude_defaults=True)
+            self._note(event, approval=proposal.short_id, dataset=proposal.dataset, settings=study)
+            self._approvals.file(proposal, "standing" if standing else "waiting")
+        if decision == "expired" or not (standing or decision == "approved"):
+            what = "has expired" if decision == "expired" else "is needed"
+            command = f"fedfit site approve {proposal.short_id}"
+            raise Pending(self._name, f"the steward's approval {what}: `{command}`")
+
+    def _advance(self, run: Run, step: Begin | Relay) -> Reply:
+        check, run.check = run.check, None  # a check that fails is over
+        if check is None:
+            raise UnknownStudy(self._name, "no joint check is under way")
+        share = check.advance(step)
+        run.check = check
+        return Reply.model_construct(sums=[], masked=share)
+
+    def _masks(self, run: Run, request: Request) -> Masks | None:
+        own = self.member(run)
+        if own is None or not request.roster:
+            if request.step:
+                raise BadRequest("a joint check needs masks")
+            return None
+        if run.masks is None or run.masks.roster != request.roster:
+            if own not in request.roster:
+                raise UnknownStudy(self._name, "the roster lacks this site's present key and salt")
+            run.masks = Masks(self.keyring, request.roster, own)
+        return run.masks
+
+    def _ledger(self, run: Run, dataset: str) -> Ledger:
+        if dataset not in self._ledgers or self._ledgers[dataset].was_reset():
+            self._ledgers[dataset] = Ledger(self._state, dataset)
+        ledger = self._ledgers[dataset]
+        if ledger.version not in (None, run.version):
+            raise Objection(
+                "refreshed: the data changed after sums of it were released, and new sums would "
+                "show how. Start a new run once the steward has used `fedfit site reset`"
+            )
+        return ledger
+
+    def _limits(self, study: Study, rows: int, jointly: bool) -> Facts:
+        """Under masks the site keeps its size to itself, unless a method must choose an anchor."""
+        share = self._policy.max_reply_share
+        if jointly and study.method == "newton":
+            return {"reply_share": share}
+        rows *= rows >= self._policy.min_size
+        return {"rows": rows, "hessian_limit": hessian_limit(rows, share)}
+
+
+def _check_consent(question: Question, study: Study) -> None:
+    """A study that calls itself newton must also ask like newton."""
+    points = [question.at] if isinstance(question, Gradient | Scores) else []
+    if isinstance(question, Gradient) and question.baseline:
+        points.append(question.baseline)
+    unsmoothed = any(isinstance(p.loss, Quantile) and not p.loss.bandwidth for p in points)
+    if study.method == "newton" and (unsmoothed or isinstance(question, LocalFit)):
+        raise Objection(
+            "method: fitted models and unsmoothed scores leave only for a published method that "
+            "the steward consents to. Use a bandwidth above 0"
+        )
+
+
+def _check_cover(draft: Draft) -> None:
+    """Totals without a site, subtracted from those with it, are that site's own sums."""
+    needed = [c for c in draft.ledger.covers if draft.fitting or (c.rows and draft.row_sets)]
+    absent = sorted({cover.name for cover in needed if cover.key not in draft.audience})
+    if absent and not draft.repeats:
+        raise Objection(
+            f"cover: sums of {listing(absent)} were safe only when added to this site's, and these "
+            "sums could be subtracted. Include those sites, or ask the stewards about a reset"
+        )
+
+
+def _masked(draft: Draft, masks: Masks, subject: str) -> Reply:
+    flat = [value.ravel() for sums in draft.sums for value in sums.values()]
+    numbers = masks.hide(np.concatenate([np.zeros(0), *flat]), fixed_point.WIDE, subject)
+    shapes = [{name: list(value.shape) for name, value in sums.items()} for sums in draft.sums]
+    masked = Masked.model_construct(digits=fixed_point.pack(numbers), shapes=shapes)
+    return Reply.model_construct(sums=[{} for _ in shapes], masked=masked)
