@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import Array, IndicesLike
+from numpy.typing import ArrayLike
 
 from fedfit_client import folds
 from fedfit_client.block import Block
