@@ -155,7 +155,7 @@ def stamp(path: Path | str) -> Hashable:
 
 def _read_arrays(path: Path) -> Arrays:
     try:
-        with np.lib.npyio.NpzFile(path, own_fid=True, allow_pickle=False) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             names = {name.lower(): name for name in archive}
             x, y = (np.asarray(archive[names[k]]) if k in names else None for k in "xy")
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):

@@ -27,6 +27,8 @@ def label(value: str | float) -> str:
     """The level that a value stands for. 3, 3.0 and "03" are one level, as they are one number."""
     if isinstance(value, str):
         value = clean(value)
+        if value.lower() in ("true", "false"):  # each program has its own spelling
+            return value.capitalize()
         if not _NUMBER.fullmatch(value) or abs(float(value)) >= EXACT_INTEGERS:
             return value
     return repr(float(value) + 0.0).removesuffix(".0")

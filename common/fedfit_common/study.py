@@ -71,6 +71,11 @@ class Study(Options):
         except ValueError as error:
             raise StudyError(f"{Path(path).name}: {error}") from None
 
+    @classmethod
+    def of(cls, study: "Study | dict[str, Any] | str | Path") -> Self:
+        """From a study, its settings or its file."""
+        return cls.from_toml(study) if isinstance(study, str | Path) else cls.parse(study)
+
     @field_validator("where", mode="before")
     @classmethod
     def _one_or_several(cls, value: object) -> object:

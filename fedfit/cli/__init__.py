@@ -64,5 +64,9 @@ def main() -> None:
 
         if not isinstance(error, FedfitError | OSError):
             raise
-        private = error.private if isinstance(error, DataError) else ""
-        sys.exit(printable(f"Error: {error}\n{private}".rstrip()))
+        message = str(error)
+        if isinstance(error, DataError) and error.private:
+            message += f"\n{error.private}"
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
+        sys.exit(f"Error: {printable(message)}")

@@ -4,6 +4,8 @@ import math
 from typing import TYPE_CHECKING
 
 from fedfit_common.schema import Schema
+from fedfit_server.results.export import csv_text
+from fedfit_server.results.layout import Section, Table, as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +38,7 @@ class Numbers(Schema):
         digits = max(2 - math.floor(math.log10(self.sd or abs(self.mean) or 1)), 0)
         style = f",.{digits}f" if digits < 7 else ".4g"
         spread = "" if self.sd is None else f" ({self.sd:{style}})"
-        return f"{self.mean:{style}}{spread}{'*' * self.partial}"
+        return f"{self.mean:{style}}{spread}{'†' * self.partial}"
 
 
 class Profile(Schema):
@@ -88,8 +90,18 @@ class Description(Schema):
     def remarks(self) -> list[str]:
         """What goes below the table."""
         partial = any(numbers.partial for numbers in self.overall.numbers.values())
-        starred = ["* Without the sites that withheld it, for a rare value or an outlier."]
-        return [*self.mismatches, *self.notes, *starred * partial]
+        marked = ["† leaves out the sites that withheld it, for a rare value or an outlier."]
+        return [*self.notes, *marked * partial]
+
+    def __repr__(self) -> str:
+        table = Table(self.header(), self.lines())
+        return as_text([Section("Table 1", {}, [table], self.remarks())], self.mismatches)
+
+    __str__ = __repr__
+
+    def to_csv(self) -> str:
+        below = [*self.mismatches, *self.remarks()]
+        return csv_text([self.header(), *self.lines(), *([text] for text in below)])
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

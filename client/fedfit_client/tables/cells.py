@@ -69,8 +69,6 @@ def tidy(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         floats = cells.cast(pa.float64(), safe=False)
         if pa.types.is_floating(cells.type) or _exact(floats):
             return floats
-    if pa.types.is_boolean(cells.type):
-        return pc.if_else(cells, "True", "False")
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if pa.types.is_timestamp(cells.type):
         return pc.replace_substring_regex(text, MIDNIGHT, "")

@@ -28,7 +28,7 @@ class Cluster:
         try:
             from distributed import Client
 
-            self.client: Any = Client(address, timeout=10, set_as_default=False)
+            self.client: Any = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
         except ModuleNotFoundError:
             raise DataError("a scheduler needs: pip install 'fedfit[dask]'") from None
         except (OSError, ValueError) as error:

@@ -14,6 +14,7 @@ from fedfit_client.tables.table import Table
 from fedfit_common.labels import clean, ordered
 from fedfit_common.messages.setup import Kind, TableQuestion
 from fedfit_common.plan import Plan
+from fedfit_common.schema import Indices
 
 MAX_SITES = 2000
 
@@ -42,7 +43,7 @@ class TableDataset:
         selection, key = table.select([column]), table.key(column)
         sites: dict[str, list[Part]] = defaultdict(list)
         for part in table.parts:
-            found = defaultdict(list)
+            found: dict[str, list[Indices]] = defaultdict(list)
             for chunk in selection.chunks(part):
                 codes, names = chunk.labels(column)
                 if (codes < 0).any():

@@ -51,8 +51,8 @@ def _matrices(table: Table, selection: Selection, coder: Coder) -> NewRows:
     rows, observations, places = map(np.concatenate, zip(*pieces, strict=True))
     cohort.check_places(table, places, rows)
     first = np.sort(np.unique(observations, return_index=True)[1])
-    x = np.empty((len(first), len(levels), len(matrix.columns)))
-    matrices.write(coder, table.chunks(selection), rows, observations[first], x, None)
-    x = x.reshape(len(first), len(levels) * len(matrix.columns))
+    x = np.empty((len(first), len(levels) * len(matrix.columns)))
+    shaped = x.reshape(len(first), len(levels), len(matrix.columns))
+    matrices.write(coder, table.chunks(selection), rows, observations[first], shaped, None)
     x[np.isnan(x).any(axis=1)] = np.nan
     return NewRows(x, {column: [found[row] for row in first] for column, found in keys.items()})

@@ -4,13 +4,14 @@ from collections.abc import Collection
 
 from fedfit_client.tables import criteria
 from fedfit_client.tables.chunk import Selection
+from fedfit_client.tables.kinds import ColumnType
 from fedfit_client.tables.source import setting
 from fedfit_client.tables.table import Table
+from fedfit_common.formulas.tokens import quote
 from fedfit_common.formulas.where import comparisons
 from fedfit_common.messages.setup import Kind
 from fedfit_common.study import Study
 
-_FACTOR = "; if these are a factor's levels, write it as C(name) in the formula"
 _HOLDS: dict[Kind, str] = {
     "number": "holds numbers",
     "text": "holds text",
@@ -41,17 +42,21 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
 
 def require(table: Table, selection: Selection, column: str, kinds: Collection[Kind]) -> None:
     found = selection.types[column]
-    if found.kind in kinds:
-        return
+    if found.kind not in kinds:
+        raise table.error(*complaint(column, found, kinds))
+
+
+def complaint(column: str, found: ColumnType, kinds: Collection[Kind]) -> tuple[str, str]:
+    """Why the column is not of these kinds, and a sentence with cells that stays at the site."""
     message = f"column {column!r} {_HOLDS[found.kind]}"
     if found.kind == "ambiguous":
         message += "; use one mark throughout and " + setting('decimal = "," or "."')
     elif found.kind != "empty" and {"number", "text"} == set(kinds):
-        message += _FACTOR
+        message += f"; if they are a factor's levels, write C({quote(column)}) in the formula"
     elif found.kind != "empty":
         needs = " or ".join(need for kind, need in _NEEDS.items() if kind in kinds)
         message += f", but the study needs {needs} there"
-    raise table.error(message, found.example and f"In it, {found.example}.")
+    return message, found.example and f"In it, {found.example}."
 
 
 def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...]) -> list[str]:

@@ -38,7 +38,7 @@ class Source(Schema):
                 return cls.model_validate({"path": path, **settings})
             source = cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")) | settings)
         except ValidationError as error:
-            raise DataError(explain(error)) from None
+            raise DataError(f"its reading settings are wrong: {explain(error)}") from None
         except ValueError as error:
             raise DataError(f"it is not valid TOML: {error}") from None
         if (source.path is None) == (source.url is None):

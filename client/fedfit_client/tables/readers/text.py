@@ -54,7 +54,7 @@ def _wrong_encoding(source: Source) -> DataError:
 def _first_lines(source: Source) -> list[str]:
     count = (source.header or 0) + 2 * grid.HEADER_WITHIN
     with io.TextIOWrapper(pa.input_stream(source.path), source.encoding, newline="") as file:
-        lines = []
+        lines: list[str] = []
         for line in islice(iter(lambda: file.readline(MAX_LINE), ""), count):
             if len(line) == MAX_LINE:
                 raise DataError(f"line {len(lines) + 1} has more than {MAX_LINE:,} characters")

@@ -1,0 +1,71 @@
+"""`fedfit describe` and `fedfit site check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedfit_common.text import printable
+
+StudyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A study, as TOML.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Rehearse under a steward's policy.")
+]
+
+
+def describe(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="The data, one for each site.")
+    ] = None,
+    study: StudyFile = None,
+    split_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Make a site of each value in this column.")
+    ] = None,
+    by_site: Annotated[bool, typer.Option(help="Add a column for each site.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    policy: PolicyFile = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="Ask a deployment, in place of files.")
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option(help="For the server; better set in FEDFIT_TOKEN.")
+    ] = None,
+    ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The authority of the server's certificate.")
+    ] = None,
+) -> None:
+    """Table 1: counts, means, spreads and missing values, overall and by site.
+
+    Of the study's variables on its rows or, without a study, of every column.
+    """
+    if bool(files) == bool(server):
+        raise typer.BadParameter("give either data files or --server URL")
+    if server and (split_by or policy):
+        raise typer.BadParameter("--split-by and --policy are for data files, not for --server")
+    if server:
+        from fedfit.remote import connect
+
+        with connect(server, token, ca=ca) as client:
+            table = client.describe(study or {}, by_site)
+    else:
+        from fedfit import inspection
+
+        table = inspection.describe(files, study, split_by=split_by, by_site=by_site, policy=policy)
+    text = table.model_dump_json(indent=2) if as_json else table.to_csv() if as_csv else str(table)
+    print(printable(text).rstrip("\n"))
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A data file, or a source file.")],
+    study: StudyFile = None,
+    policy: PolicyFile = None,
+) -> None:
+    """Show how a file is read, and whether a study can run on it. Nothing leaves this machine."""
+    from fedfit import inspection
+    from fedfit_client.policy import Policy
+    from fedfit_common.study import Study
+
+    rules = None if policy is None else Policy.from_toml(policy)
+    for text in inspection.check(file, None if study is None else Study.from_toml(study), rules):
+        print(text, flush=True)

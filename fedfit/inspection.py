@@ -1,0 +1,69 @@
+"""Looking at data before a fit: the analyst's Table 1, and the steward's check of a file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fedfit.local import federate
+from fedfit.sources import read_sites
+from fedfit_client import datasets
+from fedfit_client.datasets import Arrays, Dataset
+from fedfit_client.policy import Policy
+from fedfit_client.site import Site
+from fedfit_client.tables.dataset import TableDataset
+from fedfit_client.tables.overview import overview
+from fedfit_common.study import Study
+from fedfit_server import describe as table_one
+from fedfit_server.agreement import agree
+from fedfit_server.description import Description
+from fedfit_server.problem import open_problem
+from fedfit_server.results.layout import Section, Table, as_text, count
+
+
+def describe(
+    data: Any,
+    study: Study | dict[str, Any] | str | Path | None = None,
+    *,
+    split_by: str | None = None,
+    by_site: bool = True,
+    policy: str | Path | None = None,
+) -> Description:
+    """Table 1 of the study's variables on its rows or, without a model, of every column.
+
+    `data`, `study`, `split_by` and `policy` are as in `fedfit.fit`.
+    """
+    study = Study.of({} if study is None else study)
+    rules = None if policy is None else Policy.from_toml(Path(policy))
+    federation = federate(study, read_sites(data, split_by), policy=rules)
+    return table_one.describe(federation, study, by_site)
+
+
+def check(path: Path, study: Study | None, policy: Policy | None) -> Iterator[str]:
+    """What was read, and then whether the study opens. It quotes cells, so it stays at the site."""
+    dataset = datasets.load(path)
+    yield as_text([_contents(path.name, dataset)], [])
+    if policy is not None:
+        Site(path.name, {path.name: dataset}, policy).status()  # its columns must exist
+    if study is not None:
+        study, notes = study.model_copy(update={"sites": None}), list[str]()
+        federation = federate(study, {datasets.name_of(path): dataset}, policy=policy)
+        problem = open_problem(federation, agree(federation, study, notes))
+        facts = {
+            "Fitted on": count(problem.rows, "observation" if study.matrix else "row"),
+            "Coefficients": f"{len(problem.center) + study.fit_intercept:,}",
+        }
+        yield as_text([Section("The study can run on this file", facts, remarks=notes)], [])
+
+
+def _contents(name: str, dataset: Dataset) -> Section:
+    facts = {"Version": dataset.version}
+    if isinstance(dataset, Arrays):
+        response = "absent" if dataset.y is None else str(dataset.y.shape)
+        return Section(name, facts | {"X": str(dataset.x.shape), "y": response})
+    assert isinstance(dataset, TableDataset)
+    rows, columns = overview(dataset.table)
+    cells = [[c.name, c.kind, f"{c.missing:,}", c.values] for c in columns]
+    table = Table(["Column", "Kind", "Missing", "Values"], cells)
+    return Section(
+        name, {"Rows": f"{rows:,}"} | facts, [table], [c.doubt for c in columns if c.doubt]
+    )
