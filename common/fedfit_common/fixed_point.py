@@ -5,15 +5,16 @@ middle. Limbs are held in 64 bits, so rows can be added and subtracted before ca
 """
 
 from itertools import pairwise
+from typing import Final
 
 import numpy as np
 
 from fedfit_common.messages.masking import MAX_SITES
 from fedfit_common.schema import Array, Indices
 
-WIDE = 12
+WIDE: Final = 12
 """Limbs for sums: steps of 1.6e-58, up to 3e54 at each site."""
-NARROW = 6
+NARROW: Final = 6
 """Limbs for numbers near 1: steps of 1.3e-29."""
 
 
@@ -41,13 +42,12 @@ def decode(numbers: Indices) -> Array:
     return values
 
 
-def pack(numbers: Indices) -> Indices:
-    """Two limbs to an integer, for the wire."""
-    return _carry(numbers).view("<i8")
+def pack(numbers: Indices) -> bytes:
+    return _carry(numbers).tobytes()
 
 
-def unpack(packed: Indices) -> Indices:
-    return np.ascontiguousarray(packed, "<i8").view("<u4").astype(np.int64)
+def unpack(packed: bytes, limbs: int) -> Indices:
+    return np.frombuffer(packed, "<u4").reshape(-1, limbs).astype(np.int64)
 
 
 def _places(limbs: int) -> Array:

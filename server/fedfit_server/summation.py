@@ -153,13 +153,13 @@ def _alike(a: Sums, b: Sums) -> bool:
 
 def _add_shares(shares: dict[str, Masked]) -> Indices:
     (first, model), *others = shares.items()
-    if model.digits.ndim != 2 or not model.digits.size:
+    if not model.digits or len(model.digits) % (4 * model.limbs):
         raise SiteError(first, "its masked sums are malformed")
-    total = fixed_point.unpack(model.digits)
+    total = fixed_point.unpack(model.digits, model.limbs)
     for name, share in others:
-        if share.shapes != model.shapes or share.digits.shape != model.digits.shape:
+        if share.shapes != model.shapes or len(share.digits) != len(model.digits):
             raise SiteError(name, f"its sums differ in shape from those of site {first}")
-        total += fixed_point.unpack(share.digits)
+        total += fixed_point.unpack(share.digits, model.limbs)
     return total
 
 

@@ -198,5 +198,7 @@ def _masked(draft: Draft, masks: Masks, subject: str) -> Reply:
     flat = [value.ravel() for sums in draft.sums for value in sums.values()]
     numbers = masks.hide(np.concatenate([np.zeros(0), *flat]), fixed_point.WIDE, subject)
     shapes = [{name: list(value.shape) for name, value in sums.items()} for sums in draft.sums]
-    masked = Masked.model_construct(digits=fixed_point.pack(numbers), shapes=shapes)
+    masked = Masked.model_construct(
+        digits=fixed_point.pack(numbers), limbs=fixed_point.WIDE, shapes=shapes
+    )
     return Reply.model_construct(sums=[{} for _ in shapes], masked=masked)

@@ -6,6 +6,7 @@ the refusal protects. So the first site adds a pad that only the sites can remov
 
 import secrets
 from collections.abc import Generator
+from typing import Literal
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from fedfit_client.masks import Masks, stream
 from fedfit_common import fixed_point
 from fedfit_common.errors import BadRequest
 from fedfit_common.messages.masking import MAX_HISTORY, Begin, Inventory, Masked, Relay
-from fedfit_common.schema import Array, Indices
+from fedfit_common.schema import Array
 
 MAX_COUNTS = 2**22
 
@@ -65,10 +66,9 @@ class JointCheck:
             try:
                 if isinstance(step, Begin):
                     self._steps = self._exchange(step)
-                    digits = next(self._steps)
+                    self._share = next(self._steps)
                 else:
-                    digits = self._steps.send(step.total)
-                self._share = Masked.model_construct(digits=digits)
+                    self._share = self._steps.send(step.total)
             except StopIteration:
                 self._share, self.passed = None, True
             self._number = number
@@ -76,27 +76,27 @@ class JointCheck:
             raise BadRequest("the steps of the joint check are out of order")
         return self._share
 
-    def _exchange(self, begin: Begin) -> Generator[Indices, Indices, None]:
+    def _exchange(self, begin: Begin) -> Generator[Masked, bytes, None]:
         """Masks each share of `_judge`, and unmasks each total for it."""
         self._verify(begin)
-        pad, name = self._masks.unseal(begin.sealed, begin.nonces[0]), digest(self.draft.key, begin)
-        judge, limbs, context = self._judge(begin, name), fixed_point.WIDE, name
-        share: Array | None = next(judge)
-        while share is not None:
+        pad = self._masks.unseal(begin.sealed, begin.nonces[0])
+        context = digest(self.draft.key, begin)
+        judge = self._judge(begin, context)
+        limbs: Literal[6, 12] = fixed_point.WIDE
+        share = next(judge)
+        while True:
             numbers = self._masks.hide(share.ravel(), limbs, context)
             padding = stream(pad, context, numbers)
             digits = fixed_point.pack(numbers if self._masks.index else numbers + padding)
-            relayed = yield digits
+            relayed = yield Masked.model_construct(digits=digits, limbs=limbs)
             try:
-                total = fixed_point.decode(
-                    fixed_point.unpack(relayed.reshape(digits.shape)) - padding
-                )
+                total = fixed_point.decode(fixed_point.unpack(relayed, limbs) - padding)
             except ValueError:
                 raise BadRequest("the relayed total is not that of all the sites") from None
             try:
                 share = judge.send(total.reshape(share.shape))
             except StopIteration:
-                share = None
+                return
             limbs, context = fixed_point.NARROW, digest(context)
 
     def _verify(self, begin: Begin) -> None:

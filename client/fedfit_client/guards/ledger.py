@@ -36,13 +36,6 @@ class Entry(Schema):
     fills: dict[str, float]
 
 
-class Arrivals(Schema):
-    """Rows that the ledger had not met."""
-
-    ids: Indices
-    patients: Indices
-
-
 class Cover(Schema):
     """A site that passed its guards only because this site's rows were counted too."""
 
@@ -84,9 +77,9 @@ class Ledger:
             if (new := ~np.isin(ids, self._ids)).any():
                 fresh, first = np.unique(ids[new], return_index=True)
                 units = fresh if patients is None else patients[new][first]
-                arrivals = Arrivals(ids=fresh, patients=units)
+                arrivals = np.array([fresh, units], "<i8")
                 with self._db:
-                    self._append("arrivals", wire.encode(arrivals))
+                    self._append("arrivals", arrivals.tobytes())
                 self._arrive(arrivals)
             self._last_places = (
                 ids,
@@ -152,7 +145,7 @@ class Ledger:
     def _replay(self, kind: str, data: bytes) -> None:
         match kind:
             case "arrivals":
-                self._arrive(wire.decode(Arrivals, data))
+                self._arrive(np.frombuffer(data, "<i8").reshape(2, -1))
             case "direction":
                 direction = np.frombuffer(data, "<f8")
                 self._basis.add(direction)
@@ -162,9 +155,10 @@ class Ledger:
             case "cover":
                 self.covers.append(wire.decode(Cover, data))
 
-    def _arrive(self, arrivals: Arrivals) -> None:
-        self._ids = np.append(self._ids, arrivals.ids)
-        self.patients = np.append(self.patients, arrivals.patients)
+    def _arrive(self, arrivals: Indices) -> None:
+        """The ids of rows that the ledger had not met, and below them their patients."""
+        self._ids = np.append(self._ids, arrivals[0])
+        self.patients = np.append(self.patients, arrivals[1])
         self._order = np.argsort(self._ids, kind="stable")
         self._leverage = widen(self._leverage, len(self._ids))
 

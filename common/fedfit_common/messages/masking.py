@@ -4,12 +4,13 @@ A site that cannot pass its guards alone asks for a joint check: `Rehearse`, `Be
 until no site has more to add. Then the server asks its questions again.
 """
 
+import base64
 import math
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
-from fedfit_common.schema import Indices, Schema
+from fedfit_common.schema import Schema
 
 MIN_SITES, MAX_SITES = 3, 1024
 MAX_HISTORY = 20_000
@@ -18,6 +19,12 @@ MAX_HISTORY = 20_000
 Token: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 """32 bytes in hexadecimal: a key, a digest or a random number."""
 Sealed: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{96}$")]
+Binary: TypeAlias = Annotated[
+    bytes,
+    BeforeValidator(lambda value: base64.b64decode(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
+]
+"""Base64 in JSON."""
 Need: TypeAlias = Literal["rows", "sizes", "exposure"]
 """Which guards a site cannot pass alone."""
 
@@ -33,7 +40,8 @@ class Member(Schema):
 class Masked(Schema):
     """Numbers in fixed point plus masks, which cancel only in the total over the whole roster."""
 
-    digits: Indices
+    digits: Binary
+    limbs: Literal[6, 12] = Field(description="Of 32 bits, in each number.")
     shapes: list[dict[str, list[int]]] = Field([], description="Of each question's sums, in order.")
 
 
@@ -79,7 +87,7 @@ class Relay(Schema):
 
     kind: Literal["relay"] = "relay"
     number: int = Field(ge=1)
-    total: Indices
+    total: Binary
 
 
 Step: TypeAlias = Annotated[Hello | Rehearse | Begin | Relay, Field(discriminator="kind")]
