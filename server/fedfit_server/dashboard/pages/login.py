@@ -1,0 +1,32 @@
+"""Signing in with one of the server's tokens, and out again."""
+
+from fastapi import APIRouter, Request, Response
+
+from fedfit_server.dashboard.rendering import home, redirect, render
+from fedfit_server.dashboard.sessions import COOKIE, READER, Form, text
+
+router = APIRouter()
+
+
+@router.get("/login")
+def ask(request: Request) -> Response:
+    return render(request, "login.html", mistakes={})
+
+
+@router.post("/login")
+def sign_in(request: Request, form: Form, next: str = "/") -> Response:
+    if not (key := request.app.state.sessions.open(text(form, "token"))):
+        mistakes = {"token": "that token is unknown or revoked"}
+        return render(request, "login.html", 401, mistakes=mistakes)
+    response = redirect(request, next)
+    secure = request.url.scheme == "https"
+    response.set_cookie(COOKIE, key, path=home(request), secure=secure, httponly=True)
+    return response
+
+
+@router.post("/logout", dependencies=[READER])
+def sign_out(request: Request) -> Response:
+    request.app.state.sessions.close(request.cookies[COOKIE])
+    response = redirect(request, "/login")
+    response.delete_cookie(COOKIE, path=home(request))
+    return response
