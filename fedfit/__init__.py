@@ -7,6 +7,7 @@ from fedfit_common import __version__
 
 if TYPE_CHECKING:
     from fedfit.estimators import HuberRegressor, MatrixRegressor, QuantileRegressor
+    from fedfit.inspection import describe
     from fedfit.model import Model, load
     from fedfit.remote import connect
     from fedfit.studies import fit
@@ -25,6 +26,7 @@ __all__ = [
     "StudyError",
     "__version__",
     "connect",
+    "describe",
     "fit",
     "load",
 ]
@@ -32,6 +34,7 @@ __all__ = [
 # Imported on first use, so that the command line and a site start without scikit-learn.
 _HOMES = {
     "fedfit.estimators": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
+    "fedfit.inspection": ("describe",),
     "fedfit.model": ("Model", "load"),
     "fedfit.remote": ("connect",),
     "fedfit.studies": ("fit",),

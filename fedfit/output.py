@@ -7,10 +7,11 @@ from pathlib import Path
 
 def write(path: Path | str, text: str) -> None:
     """All or nothing: a crash or a full disk leaves the file as it was."""
-    target = Path(path).resolve()
+    target = Path(path)
     if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
         target.write_bytes(text.encode())
         return
+    target = target.resolve()
     partial = target.with_name(f".fedfit-{uuid.uuid4().hex}")
     try:
         with partial.open("xb") as file:

@@ -28,7 +28,7 @@ def fit(
     policy: a steward's policy file, to rehearse the study under its guards.
     progress: show the rounds on standard error.
     """
-    study = Study.from_toml(study) if isinstance(study, str | Path) else Study.parse(study)
+    study = Study.of(study)
     rules = None if policy is None else Policy.from_toml(Path(policy))
     sites = read_sites(data, split_by)
     with ProgressDisplay(quiet=not progress) as journal:

@@ -1,5 +1,6 @@
 """The analyst's commands: fit, predict and report."""
 
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 NOT_CONVERGED = 3
 
+_OUR_HEADERS = rb"(term,.*,converged\n|(.*,)?prediction( @ .*)?\n)?"
+
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
 Report = Annotated[
@@ -27,7 +30,7 @@ Csv = Annotated[
 def fit(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study, a TOML file.")],
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="The data, one for each site.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="The data, one for each site.")
     ] = None,
     split_by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Make a site of each value in this column.")
@@ -99,37 +102,40 @@ def predict(
         str | None, typer.Option(help="Whose effect to use, for a formula with site().")
     ] = None,
 ) -> None:
-    """Predict from a saved model, as CSV with a line for each row or observation."""
+    """Predict from a saved model.
+
+    Writes CSV, with a line for each row or matrix.
+    """
     from fedfit import output, prediction
     from fedfit.model import load
 
-    _check_outputs([out], [model, file], table="prediction")
+    _check_outputs([out], [model, file])
     _leave_non_convergence_to_the_summary()
     fitted = load(model)
     predictions = prediction.predict(fitted.result, file, site)
     if out:
         output.write(out, predictions.to_csv())
     else:
-        print(printable(predictions.to_csv()), end="")
+        print(predictions.to_csv(), end="")
     if gaps := predictions.gaps:
         print(f"No prediction for {gaps:,} of the rows: inputs are missing.", file=sys.stderr)
     _exit_unless_converged(fitted)
 
 
-def _check_outputs(outputs: list[Path | None], inputs: list[Path], table: str = "term") -> None:
-    """Before the work starts. `--csv *.csv` must not replace the first site's data, so a file
-    of the inputs' kind is replaced only if its header shows it to be a `table` of ours."""
-    targets = [path.resolve() for path in outputs if path]
+def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+    """Before the work starts. `--csv *.csv` must not replace the first site's data, so a file of
+    the inputs' kind is replaced only if its header shows that fedfit wrote it."""
+    targets = [path for path in outputs if path]
+    named = [path.resolve() for path in targets + inputs]
     for path in targets:
         if not path.parent.is_dir() or path.is_dir():
             raise typer.BadParameter(f"cannot write {path}: it needs a name in an existing folder")
-        if targets.count(path) > 1 or path in (source.resolve() for source in inputs):
+        if named.count(path.resolve()) > 1:
             raise typer.BadParameter(f"{path} is named twice, so it would be overwritten")
         if path.is_file() and path.suffix in (source.suffix for source in inputs):
             with path.open("rb") as file:
-                header = file.readline(4096)
-            if header and not any(c.startswith(table.encode()) for c in header.split(b",")):
-                raise typer.BadParameter(f"{path} looks like data; delete it first to replace it")
+                if not re.fullmatch(_OUR_HEADERS, file.readline(2**16)):
+                    raise typer.BadParameter(f"{path} looks like data; delete it to replace it")
 
 
 def _leave_non_convergence_to_the_summary() -> None:

@@ -3,16 +3,20 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import tomli_w
 
+from fedfit_common.labels import NUMBER
 from fedfit_common.study import Study
+from fedfit_common.text import printable
 from fedfit_server.results.result import Estimate, Result
 from fedfit_server.results.statistics import coefficients, joint_tests
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # noqa: RUF001
+# Where a cell may begin: some spreadsheets split lines at semicolons, whatever the quotes say.
+_FORMULA = re.compile(r'(^|[;\n])(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 
 
 def records(result: Result, level: float = 0.95) -> list[dict[str, Any]]:
@@ -34,16 +38,17 @@ def to_csv(result: Result, level: float = 0.95) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front, and control
+    characters are spelled out."""
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows(map(_inert, row) for row in rows)
     return out.getvalue()
 
 
 def _inert(cell: object) -> object:
-    if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS):
-        return f"'{cell}"
-    return cell
+    if not isinstance(cell, str) or re.fullmatch(NUMBER, cell):
+        return cell
+    return _FORMULA.sub(r"\1'", printable(cell))
 
 
 def study_toml(study: Study) -> str:
