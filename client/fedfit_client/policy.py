@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from fedfit_common.errors import StudyError, explain
+from fedfit_common.labels import clean, fold
 from fedfit_common.messages.masking import Token
 from fedfit_common.options import Method
 from fedfit_common.schema import Schema
@@ -47,6 +48,13 @@ class Policy(Schema):
         if self.standing_rule is not None and self.columns is None:
             raise ValueError('a standing rule needs columns: a list of names, or "all"')
         return self
+
+    def unlisted(self, columns: list[str]) -> list[str]:
+        """Names match whatever their case. The id column may group a matrix study's rows."""
+        if not isinstance(self.columns, tuple):
+            return []
+        listed = {fold(clean(column)) for column in (*self.columns, self.id_column or "")}
+        return [column for column in columns if fold(column) not in listed]
 
     @classmethod
     def from_toml(cls, path: Path) -> Self:

@@ -11,6 +11,7 @@ from fedfit_client.design import Design
 
 if TYPE_CHECKING:
     from fedfit_client.guards.joint import JointCheck
+    from fedfit_client.guards.levels import Levels
     from fedfit_client.masks import Masks
 
 MAX_RUNS = 256
@@ -31,6 +32,7 @@ class Run:
     proposal: Proposal | None = None
     plan_id: str = ""
     design: Design | None = None
+    levels: "Levels | None" = None
     masks: "Masks | None" = None
     check: "JointCheck | None" = None
 

@@ -182,6 +182,8 @@ class Site:
             "clustered": run.design.patients is not None,
             "guarded": self.policy is not None,
         }
+        if self.policy is None:
+            release.facts["rows"] = len(run.design.ids)
         return release
 
 

@@ -12,7 +12,7 @@ from fedfit_client.guards.sizes import Tally, patients_in
 from fedfit_client.policy import Policy
 from fedfit_client.release import Release
 from fedfit_common.plan import Plan
-from fedfit_common.schema import Array
+from fedfit_common.schema import Array, Indices
 
 MAX_CELLS = 32_749
 """Of one term, and a prime. Beyond it, cells share a count."""
@@ -20,7 +20,19 @@ MAX_CELLS = 32_749
 _REMEDY = "Merge levels, drop the term, or leave those rows out with `where`"
 
 
-def tallies(plan: Plan, design: Design, mean: Array, policy: Policy) -> Iterator[Tally]:
+def dummies(design: Design) -> Indices:
+    """The columns that hold nothing but 0 and 1."""
+
+    def others(block: Block) -> Release:
+        x = _values(block)[:, :-1]
+        return Release({"others": np.sum((x != 0) & (x != 1), axis=0, dtype=np.float64)})
+
+    return np.flatnonzero(design.total(others).sums["others"] == 0)
+
+
+def tallies(
+    plan: Plan, design: Design, mean: Array, dummies: Indices, policy: Policy
+) -> Iterator[Tally]:
     least, names = policy.min_size, [*plan.names(design.shape), plan.response]
     families = _families(plan)
     usual = next(iter(design.blocks.map(partial(_usual, least)))).sums["usual"]
@@ -39,7 +51,7 @@ def tallies(plan: Plan, design: Design, mean: Array, policy: Policy) -> Iterator
     for term, family in families.items():
         cause = f"size: a level or cell of {term!r} has fewer than {least} patients. {_REMEDY}"
         cells = Tally.of(found[f"cells of {term}"], least, lambda _, cause=cause: cause)  # type: ignore[misc]
-        cells.short &= not any(found["not a dummy"][columns].any() for columns in family)
+        cells.short &= np.isin(np.concatenate(family), dummies).all()
         yield cells
 
     if policy.max_leverage < 1:
@@ -100,7 +112,6 @@ def _count(usual: Array, families: dict[str, list[list[int]]], block: Block) -> 
     groups = {
         "not 0": not_zero,
         "not 1": not_one,
-        "not a dummy": not_zero & not_one,
         "unusual": values != usual,
     }
     sums = {name: patients_in(block.patients, group) for name, group in groups.items()}

@@ -8,13 +8,14 @@ from fedfit_client.datasets import TableRelease
 from fedfit_client.design import Design
 from fedfit_client.guards import columns, row_sets, sizes
 from fedfit_client.guards.ledger import Entry, Ledger, Rows
+from fedfit_client.guards.levels import Levels
 from fedfit_client.guards.sizes import Tally
 from fedfit_client.policy import Policy
 from fedfit_client.release import Release
 from fedfit_client.runs import Run
 from fedfit_common.errors import DataError
 from fedfit_common.messages.envelope import Facts, Question, Sums
-from fedfit_common.messages.fitting import Errors
+from fedfit_common.messages.fitting import Errors, Hessian, Scores
 from fedfit_common.messages.masking import Need
 from fedfit_common.messages.setup import Open
 from fedfit_common.plan import Plan
@@ -52,6 +53,9 @@ class Draft:
         assert run.design is not None
         self.fitting = True
         self.tallies += sizes.tallies(question, release, run.design, self.policy)
+        if isinstance(question, Hessian | Scores) and run.levels:
+            weights, limit = release.weights[0], self.policy.max_leverage
+            self.tallies.append(run.levels.tally(weights, question.columns, limit))
         if isinstance(question, Open):
             self._open(run, question.plan, release)
         else:
@@ -69,7 +73,9 @@ class Draft:
             )
         self.trial = self.ledger.trial()  # now that the ledger knows these rows
         mean = release.sums["x"] / max(len(design.ids), 1)
-        self.tallies += columns.tallies(plan, design, mean, self.policy)
+        dummies = columns.dummies(design)
+        self.tallies += columns.tallies(plan, design, mean, dummies, self.policy)
+        run.levels = Levels(plan, design, dummies)
         if plan.fills:
             other = self.ledger.other_fills(plan.fills)
             twin = plan.model_copy(update={"fills": plan.fills | other})

@@ -51,18 +51,16 @@ class Gate:
                 f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`"
             )
         present = dataset.catalogue()
-        if isinstance(listed := self._policy.columns, tuple):
-            allowed = {fold(column) for column in listed}
-            if wrong := [column for column in study.columns if fold(column) not in allowed]:
-                raise Objection(
-                    f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
-                    "or ask the steward to add it to `columns`"
-                )
+        if wrong := self._policy.unlisted(study.columns):
+            raise Objection(
+                f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
+                "or ask the steward to add it to `columns`"
+            )
         named = {fold(column) for column in study.columns}
         takes_all = study.uses_rest or not study.has_model
         columns = [column for column in present if takes_all or fold(column) in named]
         run.proposal = Proposal(study=study, dataset=name, columns=columns)
-        return dataset if listed is not None else dataset.restrict(columns, self._policy.id_column)
+        return dataset.restrict(columns)
 
     def reply(self, run: Run, request: Request, answers: Iterable[Release]) -> Reply:
         assert run.proposal is not None
