@@ -109,9 +109,8 @@ class Runs:
 
     def cancel(self, id: str) -> Run:
         with self._steering:
-            state = self.get(id).state
-            if not self._store.move(id, "cancelled"):
-                raise Conflict(f"run {id} is not under way: its state is {state}")
+            if not self._store.move(self.get(id).id, "cancelled"):
+                raise Conflict(f"run {id} is not under way: its state is {self.get(id).state}")
             if under_way := self._under_way.get(id):
                 under_way[0].courier.cancel()
                 under_way[1].cancel()
