@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import certs, data, demo, fit, operate, reproduce, server, site
+from fedfit.cli import certs, data, demo, fit, operate, reproduce, server, site, steward
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -32,6 +32,12 @@ app.command()(reproduce.reproduce)
 app.command()(certs.certs)
 site_app.command()(site.serve)
 site_app.command()(data.check)
+site_app.command()(steward.studies)
+site_app.command()(steward.approve)
+site_app.command()(steward.reject)
+site_app.command()(steward.exposure)
+site_app.command()(steward.reset)
+site_app.command()(steward.key)
 site_app.command()(site.audit)
 site_app.add_typer(site.token_app, name="token")
 server_app.command()(server.serve)

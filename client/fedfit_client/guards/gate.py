@@ -150,7 +150,7 @@ class Gate:
 
     def _ledger(self, run: Run, dataset: str) -> Ledger:
         if dataset not in self._ledgers or self._ledgers[dataset].was_reset():
-            self._ledgers[dataset] = Ledger(self._state, dataset)
+            self._ledgers[dataset] = Ledger(self._state, dataset, self._policy.max_leverage)
         ledger = self._ledgers[dataset]
         if ledger.version not in (None, run.version):
             raise Objection(

@@ -9,7 +9,6 @@ from fedfit_client.guards.basis import Shelf, Trial, widen
 from fedfit_client.guards.joint_basis import JointBasis
 from fedfit_client.state import State
 from fedfit_common import wire
-from fedfit_common.errors import StudyError
 from fedfit_common.labels import fold
 from fedfit_common.schema import Array, Indices, Schema
 
@@ -48,11 +47,15 @@ class Cover(Schema):
 class Ledger:
     """Kept in memory; the state's history is only appended to, and read once."""
 
-    def __init__(self, state: State, dataset: str) -> None:
+    def __init__(self, state: State, dataset: str, limit: float) -> None:
         self._db = state.db
         self._dataset = dataset
         with self._db:
-            self._db.execute("INSERT OR IGNORE INTO ledgers (dataset) VALUES (?)", [dataset])
+            self._db.execute(
+                "INSERT INTO ledgers (dataset, ceiling) VALUES (?, ?) "
+                "ON CONFLICT DO UPDATE SET ceiling = excluded.ceiling",
+                [dataset, limit],
+            )
         self._epoch = self._stored_epoch()
         self.version: str | None = None
         self.entries: dict[str, Entry] = {}
@@ -179,14 +182,21 @@ class Exposure:
     """The largest leverage of a row among the site's own rows."""
     joint: float | None
     """The same among all sites' rows, at the last joint check."""
+    limit: float
     covers: list[str]
+
+    @property
+    def room(self) -> float:
+        """Leverage among all sites' rows is never above that among the site's own."""
+        used = self.own if self.own <= self.limit or self.joint is None else self.joint
+        return max(self.limit - used, 0)
 
 
 def exposures(state: State) -> list[Exposure]:
-    query = "SELECT dataset, replies, own, joint, covers FROM ledgers ORDER BY dataset"
+    query = "SELECT dataset, replies, own, joint, ceiling, covers FROM ledgers ORDER BY dataset"
     return [
-        Exposure(dataset, replies, own, joint, json.loads(covers))
-        for dataset, replies, own, joint, covers in state.db.execute(query)
+        Exposure(dataset, replies, own, joint, limit, json.loads(covers))
+        for dataset, replies, own, joint, limit, covers in state.db.execute(query)
     ]
 
 
@@ -197,6 +207,5 @@ def reset(state: State, dataset: str) -> None:
             "UPDATE ledgers SET epoch = epoch + 1, replies = 0, own = 0, joint = NULL, "
             "covers = '[]' WHERE dataset = ?"
         )
-        if not db.execute(query, [dataset]).rowcount:
-            raise StudyError(f"nothing was released from a data set named {dataset!r}")
+        db.execute(query, [dataset])
         db.execute("DELETE FROM history WHERE dataset = ?", [dataset])
