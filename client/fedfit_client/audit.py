@@ -64,7 +64,7 @@ def _parse_head(data: bytes) -> Head | None:
 
 class AuditLog:
     """Any number of threads and processes may append. With `sync`, each entry waits for the disk;
-    otherwise it survives a crash of the process at once, and one of the machine within seconds."""
+    otherwise the operating system holds it, which is enough unless the machine itself fails."""
 
     def __init__(self, directory: Path, sync: bool = False) -> None:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)

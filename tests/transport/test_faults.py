@@ -5,6 +5,7 @@ import logging
 import socket
 import socketserver
 import threading
+import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -15,13 +16,15 @@ from typer.testing import CliRunner
 
 from fedfit.cli import app
 from fedfit_client.audit import AuditLog, Verification
+from fedfit_client.service import responder as responder_module
 from fedfit_client.service.app import create_app
 from fedfit_client.service.dialler import dial
 from fedfit_client.service.responder import Responder
 from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import DataError, Pending, SiteError, Unreachable
+from fedfit_common.losses import Squared
 from fedfit_common.messages.envelope import Reply, Request
-from fedfit_common.messages.fitting import Hessian
+from fedfit_common.messages.fitting import Gradient, Hessian, Point
 from fedfit_common.service import certificates
 from fedfit_common.service.outbound import Peer
 from fedfit_server.links.base import Parcel
@@ -161,11 +164,38 @@ def test_a_long_sum_blocks_nothing_and_is_not_begun_twice(site, connect, kind):
 
 
 @both
+def test_only_gradients_that_were_quick_run_in_the_event_loop(site, connect, kind, monkeypatch):
+    monkeypatch.setattr(responder_module, "QUICK_SECONDS", 0.3)
+    gather(link := connect(kind))
+    gradient = Gradient(at=Point(loss=Squared(), coef=np.zeros(2)))
+    on_worker = []
+    for question, seconds in [(gradient, 0), (Hessian(), 0), (gradient, 0.3), (gradient, 0)]:
+
+        def handle(request, seconds=seconds):
+            on_worker.append(threading.current_thread().name.startswith("answer"))
+            time.sleep(seconds)
+            return GOOD
+
+        site.handle = handle
+        link.submit(Parcel(Request(study="run", questions=[question]))).result()
+    assert on_worker == [True, True, False, True]
+
+
+@both
 def test_past_the_rate_requests_are_turned_away_and_logged_sparingly(connect, kind, tmp_path):
     gather(link := connect(kind, max_rate=0.001))
     for _ in range(60):
         assert "max_rate" in str(link.submit(Parcel(REQUEST)).exception())
     assert 0 < len(list(Verification(tmp_path))) < 60
+
+
+@both
+def test_a_request_that_is_too_large_is_not_sent_again_and_again(connect, kind):
+    gather(link := connect(kind))
+    large = Request(study="run", questions=[Hessian(center=np.zeros(2**18))])
+    with pytest.raises(SiteError, match=r"site north: .*max_body_mb of 1$"):
+        Courier().gather([link], large)
+    assert gather(link, outage=0) == GOOD
 
 
 def test_strangers_do_not_use_up_the_rate(connect):

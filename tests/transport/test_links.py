@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from fedfit.cli import app
 from fedfit.local import fit_local
 from fedfit_client.audit import Verification
 from fedfit_client.datasets import Arrays
-from fedfit_common.errors import DataError, Unreachable
+from fedfit_common.errors import DataError, Refused, Unreachable
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation, Journal
 from fedfit_server.fitting import fit
@@ -94,8 +96,10 @@ def test_a_fitting_round_costs_the_same_few_bytes_whatever_the_rows(run, sites):
         assert (small.sent, small.received) == (large.sent, large.received)
         assert vector < small.sent < 3 * vector + 400  # the point, its baseline and the centre
         assert vector < small.received < vector + 200
-    logged = [entry.get("bytes") for entry in Verification(sites["rest"].state)][before:]
-    assert logged == [round.sites["rest"].received for round in result.rounds]
+    logged = list(Verification(sites["rest"].state))[before:]
+    assert [entry["bytes"] for entry in logged if entry["event"] == "reply"] == [
+        round.sites["rest"].received for round in result.rounds
+    ]
 
 
 @both
@@ -129,14 +133,22 @@ def test_a_run_keeps_its_version_of_a_file_and_the_next_sees_the_new_one(run, si
     def save(data):
         np.savez(sites[kind].folder / f"{kind}.npz", **data)
 
+    def reset():
+        command = ["site", "reset", "--state", str(sites[kind].state), "--yes"]
+        assert CliRunner().invoke(app, command).exit_code == 0
+
     changed = DATA[kind] | {"y": -DATA[kind]["y"]}
     try:
         assert_pooled(run(lambda: save(changed)))
+        with pytest.raises(Refused, match="refreshed"):
+            run()
+        reset()
         assert_pooled(run(), DATA | {kind: changed})
         with pytest.raises(DataError, match=f"site {kind}: its data changed during the run"):
             run(lambda: (save(DATA[kind]), sites[kind].restart()))
     finally:
         save(DATA[kind])
+        reset()
 
 
 def test_only_a_site_that_dials_keeps_its_token_in_the_clear(run, sites, coordinator):

@@ -21,6 +21,7 @@ from fedfit_common import triangle, wire
 from fedfit_common.errors import SiteError, StudyError, Unauthorized, Unreachable
 from fedfit_common.messages.envelope import Request
 from fedfit_common.messages.fitting import Hessian
+from fedfit_common.service.serving import MAX_HEADER_BYTES
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation
 from fedfit_server.fitting import fit
@@ -127,7 +128,7 @@ def test_a_wrong_question_is_told_why(client, route, question, status, cause):
 @pytest.mark.parametrize(
     ("body", "headers", "status", "cause"),
     [
-        (b'{"protocol": 2, "new": 1}', {}, 422, "protocol 1, but the request uses protocol 2"),
+        (b'{"protocol": 2, "new": 1}', {}, 422, "protocol 1 and the server 2: upgrade the site"),
         (b"{", {}, 422, "not valid JSON"),
         (b"[" * 50_000, {}, 422, "not valid JSON"),
         (b"\x91" * 50_000, BINARY, 422, "not valid msgpack"),
@@ -150,6 +151,12 @@ def test_a_large_body_is_refused_before_it_is_sent(site):
         headers = f"host: x\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {2**40}"
         connection.sendall(f"POST /v1/exchange HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_endless_headers_are_cut_off(site):
+    with socket.create_connection(("127.0.0.1", site.port), timeout=60) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nlong: ".ljust(MAX_HEADER_BYTES + 1, b"x"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_errors_at_the_server_name_the_site_and_the_cause(site, client):

@@ -3,8 +3,8 @@
 Bodies go to the responder as bytes, because FastAPI would read only JSON, and on the event loop.
 """
 
-import asyncio
 import base64
+from asyncio import shield
 from collections.abc import Awaitable, Callable
 from functools import cache
 
@@ -18,6 +18,7 @@ from fedfit_client.service import openapi
 from fedfit_client.service.responder import Incoming, Outgoing, Responder
 from fedfit_common import wire
 from fedfit_common.errors import Busy, TooLarge, Unauthorized
+from fedfit_common.messages.service import oversize
 from fedfit_common.service.reference import reference_page
 from fedfit_common.service.tokens import bearer
 
@@ -51,7 +52,8 @@ def create_app(
                 return Response(status_code=400)
             incoming = Incoming(body, _is_binary(request.headers), binary_reply, kind)
             # Shielded, since a retry of the same request may be waiting for the same work.
-            return _http(await asyncio.shield(responder.exchange(incoming)), binary_reply)
+            outgoing = responder.at_once(incoming) or await shield(responder.exchange(incoming))
+            return _http(outgoing, binary_reply)
 
         return route
 
@@ -121,7 +123,7 @@ async def _read(request: Request, limit: int) -> bytes:
                 break
         else:
             return b"".join(chunks)
-    raise TooLarge(f"the request exceeds the site's max_body_mb of {limit / 2**20:g}")
+    raise TooLarge(oversize(limit))
 
 
 def _is_binary(headers: Headers) -> bool:

@@ -45,30 +45,30 @@ class Credentials:
     """A running site sees at its next request what `fedfit site token` has changed."""
 
     def __init__(self, state: Path, audit: AuditLog) -> None:
-        self.path = state / "credentials.json"
+        self._path = state / "credentials.json"
         self._audit = audit
         self._stamp: object = None
         self._digests: set[str] = set()
 
     def read(self) -> Stored:
         try:
-            return Stored.model_validate_json(self.path.read_bytes())
+            return Stored.model_validate_json(self._path.read_bytes())
         except FileNotFoundError:
             return Stored()
         except ValidationError as error:
-            raise SettingsError(f"cannot use {self.path}: {explain(error)}") from None
+            raise SettingsError(f"cannot use {self._path}: {explain(error)}") from None
 
     @contextmanager
     def edit(self) -> Iterator[Stored]:
-        with self.path.with_suffix(".lock").open("w") as lock:
+        with self._path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             stored = self.read()
             yield stored
-            write_private(self.path, stored.model_dump_json(indent=2))
+            write_private(self._path, stored.model_dump_json(indent=2))
 
     def accepts(self, token_digest: str) -> bool:
         try:
-            status = self.path.stat()
+            status = self._path.stat()
         except FileNotFoundError:
             return False
         if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._stamp:

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from fedfit_client.service.responder import Incoming, Outgoing, Responder
 from fedfit_common.errors import Busy
-from fedfit_common.messages.service import DIAL_PATH, FRAME, STATUS
+from fedfit_common.messages.service import DIAL_PATH, FRAME, MAX_BODY_HEADER, STATUS
 from fedfit_common.service.backoff import pauses
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 
@@ -21,13 +21,14 @@ log = logging.getLogger(__name__)
 
 async def dial(server: Peer, token: str, responder: Responder, max_body: int) -> None:
     """Until cancelled."""
+    headers = {"authorization": f"Bearer {token}", MAX_BODY_HEADER: str(max_body)}
     delays, told = pauses(), ""
     while True:
         start = time.monotonic()
         try:
             async with connect(
                 f"ws{server.url.removeprefix('http')}{DIAL_PATH}",
-                additional_headers={"authorization": f"Bearer {token}"},
+                additional_headers=headers,
                 ssl=server.tls,
                 proxy=server.proxy,
                 compression=None,
@@ -76,6 +77,9 @@ async def _attend(connection: ClientConnection, responder: Responder) -> None:
             await reply(number, responder.deny(error))
             continue
         incoming = Incoming(frame[FRAME.size :])
+        if operation != STATUS and (outgoing := responder.at_once(incoming)):
+            await reply(number, outgoing)
+            continue
         work = responder.status() if operation == STATUS else responder.exchange(incoming)
         task = asyncio.create_task(reply_later(number, work))
         tasks.add(task)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,11 +20,12 @@ from fedfit_client.site import Site
 from fedfit_common import wire
 from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, explain
 from fedfit_common.messages.envelope import PROTOCOL, Request
-from fedfit_common.messages.service import Failure
+from fedfit_common.messages.service import Failure, mismatch
 
 WORKERS = 4
 MAX_IN_FLIGHT = 64
 MAX_NAMED_ERRORS = 50
+QUICK_SECONDS, QUICK_BYTES = 0.005, 2**16
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class Incoming(NamedTuple):
 
 
 class Responder:
-    """Its methods belong to the event loop, and keep all real work off it."""
+    """Its methods belong to the event loop, and keep all long work off it."""
 
     def __init__(self, site: Site, audit: AuditLog, settings: SiteSettings) -> None:
         self.site = site
@@ -52,6 +54,8 @@ class Responder:
         self._unlogged = 0
         self._workers = ThreadPoolExecutor(WORKERS, "answer")
         self._in_flight: dict[Incoming, asyncio.Future[Outgoing]] = {}
+        self._pace: dict[str, float] = {}
+        """For recent studies, the seconds that a gradient last took."""
 
     def admit(self) -> None:
         """Raises Busy, before a body is read."""
@@ -59,6 +63,22 @@ class Responder:
             raise Busy(self.site.name, f"it is working on {MAX_IN_FLIGHT} requests already")
         if not self._rate.allows():
             raise Busy(self.site.name, "requests arrive faster than its max_rate allows")
+
+    def at_once(self, incoming: Incoming) -> Outgoing | None:
+        """Answer in the event loop if the study's last gradients show that this will be quick.
+
+        Handing a small sum to a thread and back would cost more than the sum.
+        """
+        if self._in_flight or len(incoming.body) > QUICK_BYTES:
+            return None
+        try:
+            request = _parse(incoming)
+        except BadRequest:
+            return None
+        seconds = self._pace.get(request.study, QUICK_SECONDS) * len(request.questions)
+        if seconds >= QUICK_SECONDS or not _only_gradients(request):
+            return None
+        return self._respond(partial(self._handle, request), incoming.binary_reply)
 
     def exchange(self, incoming: Incoming) -> asyncio.Future[Outgoing]:
         """A retry joins the attempt still at work, so a long sum is not begun again and again."""
@@ -95,7 +115,16 @@ class Responder:
         except BadRequest as error:
             self._audit.append("malformed", cause=str(error)[:500], received=len(incoming.body))
             raise
-        return self.site.handle(request)
+        return self._handle(request)
+
+    def _handle(self, request: Request) -> BaseModel:
+        start = time.perf_counter()
+        reply = self.site.handle(request)
+        if _only_gradients(request):
+            if len(self._pace) > MAX_IN_FLIGHT:
+                self._pace.clear()
+            self._pace[request.study] = (time.perf_counter() - start) / len(request.questions)
+        return reply
 
     def _respond(self, produce: Callable[[], BaseModel], binary: bool) -> Outgoing:
         try:
@@ -110,6 +139,10 @@ class Responder:
             log.error("a request failed", extra={"error": kind, "stack": stack})
             message = f"it failed with {kind}; its steward finds the place in its log"
             return Outgoing(500, _encode(Failure(code="site", message=message), binary))
+
+
+def _only_gradients(request: Request) -> bool:
+    return request.step is None and {q.kind for q in request.questions} == {"gradient"}
 
 
 def _failure(error: FedfitError, binary: bool) -> Outgoing:
@@ -130,10 +163,7 @@ def _parse(incoming: Incoming) -> Request:
     if not isinstance(fields, dict):
         raise BadRequest("the body must be an object with study and questions")
     if type(version := fields.get("protocol")) is int and version != PROTOCOL:
-        raise BadRequest(
-            f"it speaks protocol {PROTOCOL}, but the request uses protocol {version}: "
-            f"upgrade fedfit at {'the site' if version > PROTOCOL else 'the server'}"
-        )
+        raise BadRequest(mismatch(site=PROTOCOL, server=version))
     if kind and isinstance(questions := fields.get("questions"), list):
         fields["questions"] = [{"kind": kind} | q if isinstance(q, dict) else q for q in questions]
     try:

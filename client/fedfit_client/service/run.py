@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import signal
 import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing
@@ -39,6 +40,7 @@ def run(settings: SiteSettings) -> None:
     if not settings.data:
         raise SettingsError("name at least one file to serve")
     logs.configure(settings)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # it may wait long to enrol
     policy = Policy.from_toml(settings.policy) if settings.policy else Policy()
     sources = Sources(settings.data)
     versions = {name: dataset.version for name, dataset in sources.items()}
@@ -47,7 +49,7 @@ def run(settings: SiteSettings) -> None:
         stack.enter_context(sole_use(settings.state))
         credentials = Credentials(settings.state, audit)
         enrolment = enrol(settings, credentials, audit)
-        if not (settings.token or credentials.path.exists()):
+        if not (settings.token or enrolment or credentials.read().tokens):
             _hand_over(credentials.create("first"), settings.state)
         name = (enrolment and enrolment.name) or settings.name
         site = Site(name, sources, policy=policy, state_dir=settings.state, audit=audit)
@@ -57,19 +59,19 @@ def run(settings: SiteSettings) -> None:
         def accepts(token: str) -> bool:
             return (hashed := digest(token)) == given or credentials.accepts(hashed)
 
-        dialling = []
+        dialling = None
         if enrolment and enrolment.token:
             server = Peer(settings.server or enrolment.server, settings.ca, settings.insecure)
-            dialling = [partial(dial, server, enrolment.token, responder, settings.max_body_bytes)]
+            dialling = partial(dial, server, enrolment.token, responder, settings.max_body_bytes)
 
         @asynccontextmanager
         async def lifespan(app: FastAPI) -> AsyncIterator[None]:
             audit.append("started", name=name, version=__version__, data=versions)
-            tasks = [asyncio.create_task(start()) for start in dialling]
+            task = asyncio.create_task(dialling()) if dialling else None
             yield
-            for task in tasks:
+            if task:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+                await asyncio.wait([task])
             responder.close()
             head = audit.append("stopped")
             log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})

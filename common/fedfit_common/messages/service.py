@@ -3,7 +3,7 @@
 import struct
 from typing import Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError, blame
 from fedfit_common.messages.envelope import PROTOCOL
@@ -11,6 +11,8 @@ from fedfit_common.schema import Schema
 
 ENROL_PATH = "/v1/enrol"
 DIAL_PATH = "/v1/dial"
+MAX_BODY_HEADER = "fedfit-max-body"
+"""A site that dials in says here how many bytes a request may have."""
 
 MAX_REPLY_BYTES = 2**30
 TOKEN_PATTERN = r"^[!-~]{16,256}$"
@@ -19,6 +21,15 @@ FRAME = struct.Struct("!IH")
 """Heads each WebSocket message: the call's number, then EXCHANGE or STATUS on the way to a site
 and an HTTP status on the way back. The rest is the body that REST would carry."""
 EXCHANGE, STATUS = 1, 2
+
+
+def mismatch(site: int, server: int) -> str:
+    older = "site" if site < server else "server"
+    return f"the site speaks protocol {site} and the server {server}: upgrade the {older}"
+
+
+def oversize(limit: int) -> str:
+    return f"the request exceeds the site's max_body_mb of {limit / 2**20:g}"
 
 
 def is_transient(status: int) -> bool:
@@ -49,7 +60,7 @@ class Failure(Schema):
 class Enrol(Schema):
     """A site redeems its invitation. It makes its own token, so that it can safely ask again."""
 
-    protocol: int = Field(PROTOCOL, ge=PROTOCOL, le=PROTOCOL)
+    protocol: int = PROTOCOL
     invitation: str = Field(min_length=1, max_length=256, repr=False)
     token: str = Field(
         pattern=TOKEN_PATTERN,
@@ -59,6 +70,13 @@ class Enrol(Schema):
     url: str | None = Field(
         None, max_length=2000, description="The site's REST address, or none if it dials out."
     )
+
+    @field_validator("protocol")
+    @classmethod
+    def _same(cls, protocol: int) -> int:
+        if protocol != PROTOCOL:
+            raise ValueError(mismatch(site=protocol, server=PROTOCOL))
+        return protocol
 
 
 class Enrolled(Schema):

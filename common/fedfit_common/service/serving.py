@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fedfit_common.errors import SettingsError
 from fedfit_common.messages.service import MAX_REPLY_BYTES
@@ -15,8 +16,29 @@ from fedfit_common.service.settings import ServiceSettings
 
 KEEP_ALIVE_SECONDS = 75
 SHUTDOWN_SECONDS = 5
+MAX_HEADER_BYTES = 2**16
 
 log = logging.getLogger(__name__)
+
+
+class _Http(HttpToolsProtocol):
+    """uvicorn would collect endless headers, before any token is checked."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The headers are too large.")
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):
@@ -34,6 +56,7 @@ def serve(
     """`on_stop` runs in the event loop when shutdown begins, to end what would hold it up."""
     config = uvicorn.Config(
         app,
+        http=_Http,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         ws_max_size=MAX_REPLY_BYTES,
@@ -68,4 +91,4 @@ def _listen(settings: ServiceSettings) -> socket.socket:
     try:
         return socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
-        raise SettingsError(f"cannot listen on {settings.origin}: {error.strerror}") from None
+        raise SettingsError(f"cannot listen on {settings.origin} (see --port): {error}") from None

@@ -8,8 +8,8 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from fedfit_common.errors import Unreachable
-from fedfit_common.messages.service import FRAME
+from fedfit_common.errors import SiteError, Unreachable
+from fedfit_common.messages.service import FRAME, MAX_BODY_HEADER, oversize
 from fedfit_server.links.remote import Call, RemoteLink
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 class _Line:
     """One connection, and the calls in flight on it. Used only in its own event loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, socket: WebSocket) -> None:
+        stated = socket.headers.get(MAX_BODY_HEADER, "")
+        self.max_body = int(stated) if stated.isdecimal() else 0
         self.loop = asyncio.get_running_loop()
         self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
         self.calls: dict[int, Call[Any]] = {}
@@ -42,7 +44,7 @@ class DialledLink(RemoteLink):
     async def attend(self, socket: WebSocket) -> None:
         """Accept an authenticated connection, in place of any other, and serve it until it ends."""
         await socket.accept()
-        line = _Line()
+        line = _Line(socket)
         older, self._line = self._line, line
         if older:
             older.hang_up()
@@ -77,6 +79,8 @@ class DialledLink(RemoteLink):
     def _post(self, line: _Line, call: Call[Any]) -> None:
         if line is not self._line:
             return call.fail(Unreachable(self.name, "its connection was lost"))
+        if 0 < line.max_body < len(call.body):  # the site would hang up, on other runs too
+            return call.fail(SiteError(self.name, oversize(line.max_body)))
         # Forget the calls that were given up, so that a mute site cannot make them pile up.
         line.calls = {n: other for n, other in line.calls.items() if not other.future.done()}
         number = next(self._numbers) % 2**32

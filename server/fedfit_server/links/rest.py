@@ -1,7 +1,8 @@
 """A site that the server calls at its REST address, over kept-alive connections."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import httpx
@@ -12,7 +13,6 @@ from fedfit_common.messages.service import EXCHANGE, MAX_REPLY_BYTES, STATUS
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 from fedfit_server.links.remote import Call, RemoteLink
 
-CONNECTIONS = 32
 IDLE_SECONDS = 60  # less than a site waits, so that it never closes a connection as we use it
 
 
@@ -31,18 +31,29 @@ class RestLink(RemoteLink):
             self._headers["authorization"] = f"Bearer {token}"
         # The bare transport: a client's cookies and redirects are unwanted, and take time.
         self._transport = self._peer.transport(limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS))
-        self._threads = ThreadPoolExecutor(CONNECTIONS, f"link-{name}")
+        self._calls: SimpleQueue[Call[Any]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
 
     def close(self) -> None:
         super().close()
         self._transport.close()
 
     def _send(self, call: Call[Any]) -> None:
-        self._threads.submit(self._call, call)
+        """Not on an executor, whose threads would keep us from exiting while a site hangs."""
+        self._calls.put(call)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name=f"link-{self.name}", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._call(self._calls.get(timeout=IDLE_SECONDS))
+                self._idle.release()
+            except Empty:
+                if self._idle.acquire(blocking=False):
+                    return
 
     def _call(self, call: Call[Any]) -> None:
-        if call.future.cancelled():
-            return
         try:
             self._receive(call, *self._fetch(call))
         except httpx.TransportError as error:
