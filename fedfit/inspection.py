@@ -12,7 +12,9 @@ from fedfit_client.policy import Policy
 from fedfit_client.site import Site
 from fedfit_client.tables.dataset import TableDataset
 from fedfit_client.tables.overview import overview
+from fedfit_common.labels import listing
 from fedfit_common.study import Study
+from fedfit_common.text import printable
 from fedfit_server import describe as table_one
 from fedfit_server.agreement import agree
 from fedfit_server.description import Description
@@ -43,7 +45,9 @@ def check(path: Path, study: Study | None, policy: Policy | None) -> Iterator[st
     dataset = datasets.load(path)
     yield as_text([_contents(path.name, dataset)], [])
     if policy is not None:
-        Site(path.name, {path.name: dataset}, policy).status()  # its columns must exist
+        [allowed] = Site(path.name, {path.name: dataset}, policy).status().datasets.values()
+        usable = [column for column, kind in allowed.items() if kind != "id"]
+        yield printable(f"The policy lets studies use: {listing(usable, 200) or 'no column'}")
     if study is not None:
         study, notes = study.model_copy(update={"sites": None}), list[str]()
         federation = federate(study, {datasets.name_of(path): dataset}, policy=policy)

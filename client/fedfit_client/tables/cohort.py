@@ -49,7 +49,8 @@ class _Piece:
 
 
 def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
-    selection = table.select(study.touches(rest))
+    keys = study.matrix.observation if study.matrix else ()
+    selection = table.select(study.touches(rest), set(keys) - set(study.criteria))
     factors = roles.check(table, selection, study, rest)
     variables = study.variables(rest) if study.has_model else []
     needed = [*variables, *study.labelled(rest)]

@@ -29,14 +29,20 @@ class TableDataset:
 
     def catalogue(self) -> dict[str, Kind]:
         types = self.table.types.of(list(self.table.names))
-        return {name: types[key].kind for key, name in self.table.names.items()}
+        kinds = {name: types[key].kind for key, name in self.table.names.items()}
+        return kinds if self.table.patient is None else kinds | {self.table.patient[1]: "id"}
 
     def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
         table = self.table
-        listed = table.names if columns is None else {table.key(clean(c)) for c in columns}
-        id_key = table.patient if patient is None else table.key(clean(patient))
-        names = {key: name for key, name in table.names.items() if key in listed and key != id_key}
-        return TableDataset(replace(table, names=names, patient=id_key))
+        listed = set(table.names)
+        if columns is not None:  # one list may serve several data sets
+            listed = {key for column in columns for key in table.find(clean(column))}
+        if patient is not None:
+            key = table.key(clean(patient))
+            table = replace(table, patient=(key, table.names[key]))
+            listed.discard(key)
+        names = {key: name for key, name in table.names.items() if key in listed}
+        return TableDataset(replace(table, names=names))
 
     def split(self, column: str) -> dict[str, Dataset]:
         table, column = self.table, clean(column)

@@ -30,8 +30,8 @@ class Table:
     types: Types
     memory: int
     cluster: "Cluster | None" = None
-    patient: str | None = None
-    """The key of the patient id."""
+    patient: tuple[str, str] | None = None
+    """The key and name of the patient id, which is not among `names`."""
     split_by: str | None = None
     """The key of the column that told this site's rows from the others'."""
 
@@ -85,11 +85,13 @@ class Table:
             raise self.error(f"there is no column {name!r} to use; the columns are {known}")
         return keys[0]
 
-    def select(self, names: Iterable[str]) -> Selection:
+    def select(self, names: Iterable[str], may_be_id: Iterable[str] = ()) -> Selection:
         """These columns, and the patient id if there is one."""
-        keys = {name: self.key(name) for name in names}
+        keys = {}
         if self.patient is not None:
-            keys[PATIENT] = self.patient
+            key, own = self.patient
+            keys = {PATIENT: key} | {name: key for name in may_be_id if fold(name) == fold(own)}
+        keys |= {name: self.key(name) for name in names if name not in keys}
         types = self.types.of(list(keys.values()))
         return Selection(keys, {name: types[key] for name, key in keys.items()})
 

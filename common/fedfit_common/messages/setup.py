@@ -8,8 +8,9 @@ from fedfit_common.plan import Levels, Plan
 from fedfit_common.schema import Schema
 from fedfit_common.study import Column, Columns, Study
 
-Kind: TypeAlias = Literal["number", "text", "date", "mixed", "ambiguous", "empty"]
-"""What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark."""
+Kind: TypeAlias = Literal["number", "text", "date", "mixed", "ambiguous", "empty", "id"]
+"""What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark.
+`id` is the patient id, which a study can use only to tell a matrix's observations apart."""
 
 
 class TableQuestion(Schema):

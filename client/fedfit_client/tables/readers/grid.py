@@ -1,9 +1,11 @@
 """What people put around a table in a text file or a sheet: titles, empty rows and totals."""
 
 import functools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -66,13 +68,21 @@ def tidy_batch(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
 
 def data_rows(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator[pa.RecordBatch]:
     """Tidy batches from batches of text, without empty rows or a row of totals."""
-    held = None
+    held, sums = None, np.zeros(1)
     for batch in filter(len, map(_without_empty_rows, batches)):
         if held is not None:
-            yield tidy_batch(held, source)
-        held = batch
-    if held is not None:
-        yield tidy_batch(_without_totals(held, source), source)
+            yield held
+        held, text = tidy_batch(batch, source), batch
+        sums = sums + [_sum(column) for column in held.columns]
+    if held is None:
+        return
+    if source.totals_row == "keep" or not (_says_total(text) or _adds_up(held, sums)):
+        yield held
+    elif source.totals_row == "drop":
+        yield tidy_batch(text[:-1], source)
+    else:
+        advice = setting('totals_row = "drop" or "keep"')
+        raise DataError(f"the last row looks like totals; remove it, or {advice}")
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -84,13 +94,22 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(pc.invert(functools.reduce(pc.and_, map(blank, batch.columns))))
 
 
-def _without_totals(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
-    """A totals row comes last and has a word such as Total, which is no level of its column."""
-    for column in batch.columns if source.totals_row != "keep" else ():
-        word = column[-1].as_py()
-        if re.match(_TOTAL, word.strip(), re.I) and pc.equal(column, word).true_count == 1:
-            if source.totals_row is None:
-                advice = setting('totals_row = "drop" or "keep"')
-                raise DataError(f"the last row looks like totals; remove it, or {advice}")
-            return batch[:-1]
-    return batch
+def _sum(column: pa.Array) -> float:
+    return float(pc.sum(column).as_py() or 0) if pa.types.is_floating(column.type) else math.nan
+
+
+def _says_total(text: pa.RecordBatch) -> bool:
+    """Whether the last row has a word such as Total, which is no level of its column."""
+    return any(
+        re.match(_TOTAL, column[-1].as_py().strip(), re.I)
+        and pc.equal(column, column[-1]).true_count == 1
+        for column in text.columns
+    )
+
+
+def _adds_up(batch: pa.RecordBatch, sums: np.ndarray) -> bool:
+    """Whether the last row has gaps, and each of its numbers is the sum of those above it."""
+    last = np.array([_sum(column[-1:]) for column in batch.columns])
+    known = np.isfinite(sums) & (last != 0)
+    has_gaps = any(column[-1:].null_count for column in batch.columns)
+    return bool(has_gaps and known.any() and np.allclose(2 * last[known], sums[known], 1e-6, 0))

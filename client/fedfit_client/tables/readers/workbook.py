@@ -2,7 +2,13 @@
 
 from itertools import islice
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetVisibleEnum,
+)
 
 from fedfit_client.tables.readers import grid
 from fedfit_client.tables.source import Source, setting
@@ -11,20 +17,38 @@ from fedfit_client.tables.table import Table
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 
+MAX_CELLS = 10**8
+
 
 def read(name: str, source: Source) -> Table:
     try:
         with CalamineWorkbook.from_path(str(source.path)) as workbook:
-            rows = _sheet(workbook, source.sheet).to_python(skip_empty_area=False)
+            sheet = _sheet(workbook, source.sheet)
     except CalamineError as error:
         raise DataError(f"it cannot be read as a workbook: {error}") from None
+    if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > MAX_CELLS:
+        raise DataError(f"the sheet spans more than {MAX_CELLS:,} cells; save it as CSV")
+    rows = sheet.to_python(skip_empty_area=False)
     first = islice(rows, source.header or grid.HEADER_WITHIN)
     top = [[grid.as_text(cell) for cell in row] for row in first]
     index = grid.header_row(top, source)
+    for (top_row, left), (bottom, _) in _merged(sheet):
+        if top_row > index and left < len(
+            top[index]
+        ):  # a value merged downwards holds for each row
+            for row in rows[top_row + 1 : bottom + 1]:
+                row[left] = rows[top_row][left]
     starts = range(index + 1, len(rows), grid.BATCH_ROWS)
     batches = (grid.text_batch(rows[start : start + grid.BATCH_ROWS]) for start in starts)
     parts, digest = store(grid.data_rows(batches, source))
     return Table.of(name, parts, grid.column_names(top[index]), source, digest)
+
+
+def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument
+        return []
 
 
 def _sheet(workbook: CalamineWorkbook, name: str | None) -> CalamineSheet:
@@ -34,6 +58,7 @@ def _sheet(workbook: CalamineWorkbook, name: str | None) -> CalamineSheet:
     filled = [sheet for sheet in map(workbook.get_sheet_by_name, shown) if sheet.start]
     if not filled:
         raise DataError("it is empty")
-    if name is None and len(filled) == 1:
-        return filled[0]
+    tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1] or filled
+    if name is None and len(tables) == 1:  # a sheet with one row or column holds notes
+        return tables[0]
     raise DataError(f"{setting('sheet')} to one of {listing(sheet.name for sheet in filled)}")
