@@ -6,25 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedfit.experiments.stations import station_files
 from fedfit.experiments.trials import Record, trial
-from fedfit.local import LocalLink
+from fedfit.local import federate
 from fedfit.sources import read_sites
 from fedfit_client.local_fit import gather
-from fedfit_client.site import Site
-from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 from fedfit_common.study import Study
 from fedfit_server.agreement import agree
-from fedfit_server.federation import Federation
 
 STUDY = Path(__file__).parents[1] / "demo" / "files" / "beijing.toml"
 
+_ONE_ROUND = {"method": "csl", "max_rounds": 1, "alpha": "auto"}
 ESTIMATORS: dict[str, Record] = {
     "LHuber": {"method": "local"},
     "NHuber": {"method": "average"},
-    "DHuber": {"method": "csl", "max_rounds": 1},
-    "DLS": {"method": "csl", "max_rounds": 1, "loss": "squared"},
-    "DMed": {"method": "csl", "max_rounds": 1, "loss": "quantile"},
+    "DHuber": _ONE_ROUND,
+    "DLS": _ONE_ROUND | {"loss": "squared"},
+    "DMed": _ONE_ROUND | {"loss": "quantile"},
     "DHuber, repeated": {"method": "csl"},
     "newton": {},
 }
@@ -57,12 +56,9 @@ class Days(NamedTuple):
 
 def load(folder: Path) -> Days:
     """From the stations' raw files, as sites would build their matrices."""
-    if not (files := sorted(folder.glob("PRSA_Data_*.csv"))):
-        raise DataError(f"{folder} holds no station files, named PRSA_Data_*.csv")
-    data = read_sites({file.stem.split("_")[2]: file for file in files})
-    links = [LocalLink(Site(name, {"beijing": dataset})) for name, dataset in data.items()]
-    study = Study.from_toml(STUDY).model_copy(update={"holdout": 0, "dataset": None})
-    plan = agree(Federation(links), study, [])
+    data = read_sites(station_files(folder))
+    study = Study.from_toml(STUDY).model_copy(update={"holdout": 0})
+    plan = agree(federate(study, data), study, [])
     designs = [dataset.design(plan, name) for name, dataset in data.items()]
     z, y = map(np.concatenate, zip(*map(gather, designs), strict=True))
     stations = np.repeat(list(data), [len(design.ids) for design in designs])

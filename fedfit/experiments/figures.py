@@ -43,7 +43,7 @@ def draw(records: pd.DataFrame, x: str, measures: list[str], title: str, path: P
         grid[0, 0].set_xticks([], minor=True)
     for panel in grid[-1]:
         panel.set_xlabel(_LABELS.get(x, x))
-    figure.suptitle(f"{title}; means of {records['seed'].nunique()} repetitions")
+    figure.suptitle(f"{title}; repetitions: {records['seed'].nunique()}")
     figure.legend(
         *grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
     )

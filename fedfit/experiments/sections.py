@@ -19,9 +19,9 @@ def beijing(records: pd.DataFrame) -> str:
             "published RMSE": rmse,
             "MAE": f"{fits['mae'].mean():.3f} ({fits['mae'].std(ddof=0):.3f})",
             "published MAE": mae,
-            "converged": f"{converged.sum():.0f}" if len(converged) else "",
+            "converged": f"{converged.mean():.0%}" if len(converged) else "",
         }
-    title = f"Test error: mean (standard deviation) of {records['seed'].nunique()} splits."
+    title = f"Mean test error (standard deviation). Splits: {records['seed'].nunique()}."
     return "\n\n".join(["## Beijing air quality", title, _table(pd.DataFrame(rows).T)])
 
 
@@ -44,7 +44,7 @@ def sparse(records: pd.DataFrame, out: Path) -> str:
     return "\n\n".join(
         [
             "## Sparse quantile regression",
-            f"l2 error (F1) at N = {total:,} and n = {size:,}: means of {count} repetitions.",
+            f"Mean l2 error (F1) at N = {total:,} and n = {size:,}. Repetitions: {count}.",
             _table(accuracy),
             *(f"![Error and F1 against {x}](sparse-{n}.png)" for n, (_, x, _) in figures.items()),
             f"Share of fits that converged at N = {total:,}, of {fits} for each cell.",
@@ -65,13 +65,13 @@ def low_rank(records: pd.DataFrame, out: Path) -> str:
         rows[f"{noise}, {name}"] = {
             **{f"N = {total:,}": f"{error:.3f}" for total, error in errors.items()},
             "slope": f"{slope:.2f}",
-            "rank 3 at the largest N": f"{(largest['rank'] == 3).sum()}",
+            "rank 3 at the largest N": f"{(largest['rank'] == 3).mean():.0%}",
         }
     return "\n\n".join(
         [
             "## Low-rank regression",
-            f"l2 error, as means of {records['seed'].nunique()} repetitions, and its slope "
-            "against N on log scales.",
+            "Mean l2 error, and its slope against N on log scales. "
+            f"Repetitions: {records['seed'].nunique()}.",
             _table(pd.DataFrame(rows).T.rename_axis("noise, loss")),
             "![Error and rank against N](low-rank.png)",
         ]

@@ -43,7 +43,7 @@ def run(
                     fit = trial(sample.x, sample.y, sites, settings)
                 case = {"seed": seed, "noise": label, "N": total, "n": size, "estimator": name}
                 yield case | _accuracy(sample, *fit.path[-1]) | fit.record
-                for number in range(ROUNDS + 1):
+                for number in range(1, ROUNDS + 1):
                     point = fit.path[min(number, len(fit.path) - 1)]
                     yield case | _accuracy(sample, *point) | {"round": number}
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fedfit.estimators.arrays import split
-from fedfit.local import LocalLink
-from fedfit_client.site import Site
+from fedfit.local import federate
 from fedfit_common.messages.envelope import Question
 from fedfit_common.messages.fitting import Gradient
 from fedfit_common.schema import Array
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation
 from fedfit_server.fitting import fit
+from fedfit_server.links.base import Link
 from fedfit_server.results.result import Estimate
 from fedfit_server.rounds import Totals
 
@@ -29,7 +29,9 @@ class Trial(NamedTuple):
 
 
 class _Tracing(Federation):
-    path: list[tuple[float, Array]]
+    def __init__(self, links: Sequence[Link]) -> None:
+        super().__init__(links)
+        self.path: list[tuple[float, Array]] = []
 
     def exchange(self, questions: list[Question], sites: Sequence[str] | None = None) -> Totals:
         first = questions[0]
@@ -40,11 +42,10 @@ class _Tracing(Federation):
 
 
 def trial(x: Array, y: Array, sites: np.ndarray | None, settings: Record) -> Trial:
-    links = [LocalLink(Site(name, {"data": data})) for name, data in split(x, y, sites).items()]
-    federation = _Tracing(links)
-    federation.path = []
+    study = Study.parse(settings)
+    federation = _Tracing(federate(study, split(x, y, sites)).links)
     start = time.process_time()
-    result = fit(federation, Study.parse(settings))
+    result = fit(federation, study)
     seconds, [estimate] = time.process_time() - start, result.estimates
     record = {"converged": estimate.converged, "rounds": len(result.rounds), "seconds": seconds}
     return Trial(estimate, [*federation.path, (estimate.intercept, estimate.coef)], record)

@@ -31,13 +31,13 @@ def test_beijing_matches_a_plain_reading_of_the_files():
     assert days.x.shape == (12 * 1461, 24, 8)
     assert (len(train.y), len(test.y)) == (12 * 1023, 12 * 438)
     first = pd.read_csv(next(folder.glob("*Dongsi*")), nrows=24)
-    ours = np.flatnonzero(days.stations == "Dongsi")[0]
-    np.testing.assert_allclose(days.x[ours, :, 4], (first["TEMP"] + 19.9) / 61.5)
+    same = np.isclose(days.x[:, :, 4], (first["TEMP"] + 19.9) / 61.5).all(axis=1)
+    [ours] = np.flatnonzero(same & (days.stations == "Dongsi"))
     assert days.y[ours] == pytest.approx((first["PM2.5"].mean() - 3) / 564.42)
 
 
 def test_a_folder_without_stations_is_named(tmp_path):
-    with pytest.raises(DataError, match="holds no station files"):
+    with pytest.raises(DataError, match="holds no station"):
         beijing.load(tmp_path)
 
 

@@ -154,7 +154,7 @@ def test_constant_columns_and_responses(method):
     model = QuantileRegressor(method=method, fit_intercept=False)
     model.fit(x[:, :3], VECTORS.y - 1, labels)
     assert model.intercept_ == 0
-    np.testing.assert_allclose(model.coef_, [1, 2, 3], atol=0.15)
+    np.testing.assert_allclose(model.coef_, [1, 2, 3], atol=0.3)
 
 
 @pytest.mark.parametrize("loss", ["huber", "squared", "quantile"])

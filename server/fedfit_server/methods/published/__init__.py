@@ -52,7 +52,7 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         notes.append(f"Site {anchor.name} was the anchor.")
     estimates = [_estimate(anchor, settings) for settings in _first_settings(federation, problem)]
     if study.standard_errors or (study.standard_errors is None and problem.penalty is None):
-        why = f'method = "{study.method}" has none; the default, "newton", has.'
+        why = f'They come with the default method, "newton", and not with "{study.method}".'
         estimates = [estimate.model_copy(update={"no_inference": why}) for estimate in estimates]
     return estimates
 

@@ -14,7 +14,7 @@ from fedfit_common.penalties import Penalty
 from fedfit_common.schema import Array
 from fedfit_common.solvers.active_set import Unbounded
 from fedfit_server.methods.published.anchor import Anchor
-from fedfit_server.methods.published.settings import USE_DEFAULT, Settings
+from fedfit_server.methods.published.settings import KERNEL_METHODS, USE_DEFAULT, Settings
 from fedfit_server.methods.published.steps import QuadraticStep, ShiftedStep, Visit
 from fedfit_server.results.result import Estimate
 
@@ -35,7 +35,8 @@ def iterate(anchor: Anchor, settings: Settings) -> Estimate:
         if here is best:
             settings = settings.revised(here.theta, sums, problem.rows)
         penalty = settings.penalty(settings.alpha(problem.rows))
-        last_chance = number == limit and settings.alpha_is_fixed
+        # However few the rounds, the last one uses an alpha that the study states.
+        last_chance = number == limit and isinstance(study.alpha, float)
         alpha = penalty.alpha if last_chance else _alpha(anchor, settings, here, number)
         try:
             theta = step(here, settings, alpha)
@@ -62,12 +63,13 @@ def iterate(anchor: Anchor, settings: Settings) -> Estimate:
 def _alpha(anchor: Anchor, settings: Settings, here: Visit, number: int) -> float:
     """Falls by √2 a round, from the alpha for the anchor's rows to the one for all rows."""
     problem = settings.problem
-    alpha = settings.alpha(min(anchor.rows * 2**number, problem.rows))
-    if problem.penalty is None or problem.study.method == "csl":
-        return alpha
-    # The source picks each round's alpha on held-out rows, and its theory ties alpha to the
-    # current error. The pooled gradient measures that error at no cost.
-    return max(alpha, float(np.abs(here.gradient[1:]).max()) / math.sqrt(2))
+    alpha = settings.alpha(anchor.rows) * 0.5 ** (number / 2)
+    if problem.penalty and problem.study.method in KERNEL_METHODS:
+        # The source picks each round's alpha on held-out rows, and its theory ties alpha to the
+        # current error. The pooled gradient measures that error at no cost.
+        alpha = max(alpha, float(np.abs(here.gradient[1:]).max()) / math.sqrt(2))
+    final = settings.alpha(problem.rows)
+    return alpha if alpha > 1.01 * final else final
 
 
 def _visit(

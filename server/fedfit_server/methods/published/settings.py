@@ -81,19 +81,18 @@ class Settings:
         widening = math.cbrt(total * math.log(rows + 1) / (rows * math.log(total + 1)))
         return widening * (given_width(self.problem) or pooled)
 
-    @property
-    def alpha_is_fixed(self) -> bool:
-        return self.tuned is not None or isinstance(self.problem.study.alpha, float)
-
     def alpha(self, rows: int) -> float:
         problem, given = self.problem, self.problem.study.alpha
+        one_shot, growth = problem.study.method in ("local", "average"), problem.rows / rows
         if problem.penalty is None:
             return 0
-        if isinstance(given, float) and problem.study.method in ("local", "average"):
-            return given
-        pooled = given if isinstance(given, float) else self.tuned
-        pooled = pooled or defaults.alpha(problem, self.score2, problem.rows)
-        return pooled * math.sqrt(problem.rows / rows)
+        if isinstance(given, float):
+            return given if one_shot else given * math.sqrt(growth)
+        pooled = defaults.alpha(problem, self.score2, problem.rows)
+        if self.tuned is not None:
+            # Early steps need an alpha above the noise, whichever alpha predicts best.
+            pooled = self.tuned if one_shot or growth == 1 else max(pooled, self.tuned)
+        return pooled * math.sqrt(growth)
 
     def local_fit(
         self, theta: Array, loss: Loss, alpha: float, gradient: Array | None = None
