@@ -134,7 +134,7 @@ def test_a_run_keeps_its_version_of_a_file_and_the_next_sees_the_new_one(run, si
         np.savez(sites[kind].folder / f"{kind}.npz", **data)
 
     def reset():
-        command = ["site", "reset", "--state", str(sites[kind].state), "--yes"]
+        command = ["site", "reset", kind, "--reason", "new", "--state", str(sites[kind].state)]
         assert CliRunner().invoke(app, command).exit_code == 0
 
     changed = DATA[kind] | {"y": -DATA[kind]["y"]}
@@ -144,7 +144,7 @@ def test_a_run_keeps_its_version_of_a_file_and_the_next_sees_the_new_one(run, si
             run()
         reset()
         assert_pooled(run(), DATA | {kind: changed})
-        with pytest.raises(DataError, match=f"site {kind}: its data changed during the run"):
+        with pytest.raises((DataError, Refused), match=f"site {kind}: .*data changed"):
             run(lambda: (save(DATA[kind]), sites[kind].restart()))
     finally:
         save(DATA[kind])

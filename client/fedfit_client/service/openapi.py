@@ -57,9 +57,10 @@ def document() -> Json:
 
 
 def _narrowed(request: Json, question: Json) -> Json:
-    """A request with one kind of question."""
-    questions = request["properties"]["questions"] | {"items": question}
-    return request | {"properties": request["properties"] | {"questions": questions}}
+    """A plain request with one kind of question."""
+    fields = {name: request["properties"][name] for name in ("protocol", "study")}
+    fields["questions"] = {"type": "array", "items": question, "minItems": 1}
+    return {"type": "object", "properties": fields, "required": ["study", "questions"]}
 
 
 def _reference(name: str) -> Json:

@@ -24,7 +24,6 @@ from fedfit_client.service.settings import SiteSettings
 from fedfit_client.service.sources import Sources
 from fedfit_client.site import Site
 from fedfit_common import __version__
-from fedfit_common.errors import SettingsError
 from fedfit_common.service import logs
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
@@ -37,8 +36,6 @@ log = logging.getLogger(__name__)
 
 
 def run(settings: SiteSettings) -> None:
-    if not settings.data:
-        raise SettingsError("name at least one file to serve")
     logs.configure(settings)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # it may wait long to enrol
     policy = Policy.from_toml(settings.policy) if settings.policy else Policy()
@@ -52,6 +49,7 @@ def run(settings: SiteSettings) -> None:
         if not (settings.token or enrolment or credentials.read().tokens):
             _hand_over(credentials.create("first"), settings.state)
         name = (enrolment and enrolment.name) or settings.name
+        log.info("starting", extra={"site": name, "state": settings.state.absolute()})
         site = Site(name, sources, policy=policy, state_dir=settings.state, audit=audit)
         responder = Responder(site, audit, settings)
         given = settings.token and digest(settings.token)

@@ -45,6 +45,8 @@ class SiteSettings(ServiceSettings):
     @classmethod
     def load(cls, file: Path | None = None, **flags: Any) -> Self:
         settings = super().load(file, **flags)
+        if "data" in flags and not settings.data:  # the command takes files, and got none
+            raise SettingsError("name at least one data file")
         name = settings.name or next(iter(settings.data), "")
         state = settings.state if "state" in settings.model_fields_set else _default_state(name)
         return settings.model_copy(update={"name": name, "state": state})
@@ -86,7 +88,7 @@ def _default_state(name: str) -> Path:
         return HOME / name.replace("/", "_").replace("..", "__")
     folders = sorted(HOME.glob("*/"))
     if not folders:
-        raise SettingsError(f"there is no site in {HOME}: name a file to serve, or give --state")
+        raise SettingsError(f"there is no site in {HOME}: give --state")
     if len(folders) > 1:
         raise SettingsError(f"give --state, one of: {', '.join(map(str, folders))}")
     return folders[0]
