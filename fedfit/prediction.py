@@ -43,7 +43,8 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     """`data` is a path, a data frame, or an array X."""
     plan = result.plan
     keys: dict[str, list[str]] = {}
-    dataset = Arrays(data, None) if isinstance(data, np.ndarray) else sources.read(data)
+    is_array = isinstance(data, np.ndarray | list)
+    dataset = Arrays(np.asarray(data, np.float64), None) if is_array else sources.read(data)
     if isinstance(dataset, Arrays) and not plan.study.has_model:
         x = dataset.x
     else:
@@ -64,7 +65,8 @@ def from_design(result: Result, x: Array) -> Array:
     undoes that, and never takes them further from the true quantiles.
     """
     if x.shape[1:] != result.shape:
-        raise DataError(f"X has shape {x.shape}, but the model needs rows of shape {result.shape}")
+        needed = ", ".join(map(str, result.shape))
+        raise DataError(f"X has shape {x.shape}, but the model needs (n, {needed})")
     study, estimates = result.plan.study, result.estimates
     fitted = x.reshape(len(x), len(result.names)) @ np.transpose([e.coef for e in estimates])
     fitted = result.plan.unscale(fitted + [e.intercept for e in estimates])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedfit.cli import options
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
@@ -29,38 +30,23 @@ Csv = Annotated[
 
 def fit(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study, a TOML file.")],
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE", help="The data, one for each site.")
-    ] = None,
-    split_by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Make a site of each value in this column.")
-    ] = None,
+    files: options.Files = None,
+    split_by: options.SplitBy = None,
     as_json: Json = False,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model.")] = None,
     report: Report = None,
     csv: Csv = None,
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Rehearse under a steward's policy.")
-    ] = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="Run on a deployment, in place of files.")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option(help="For the server; better set in FEDFIT_TOKEN.")
-    ] = None,
-    ca: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The authority of the server's certificate.")
-    ] = None,
+    policy: options.PolicyFile = None,
+    server: options.Server = None,
+    token: options.Token = None,
+    ca: options.Ca = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
     """Fit a study on files, or on a server's sites.
 
     Exits with status 3 if the fit did not converge.
     """
-    if bool(files) == bool(server):
-        raise typer.BadParameter("give either data files or --server URL")
-    if server and (split_by or policy):
-        raise typer.BadParameter("--split-by and --policy are for data files, not for --server")
+    options.check_source(files, split_by, policy, server)
     _check_outputs([out, report, csv], [study, *(files or ()), *filter(None, [policy])])
     _leave_non_convergence_to_the_summary()
     if server:

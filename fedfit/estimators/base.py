@@ -1,6 +1,7 @@
 """What the estimators share. They differ only in their settings."""
 
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,15 +15,29 @@ from fedfit.local import fit_local
 from fedfit.model import Model
 from fedfit.prediction import from_design
 from fedfit_common.errors import DataError
+from fedfit_common.options import Method, PenaltyName
 from fedfit_common.schema import Array
 from fedfit_common.study import Study
 from fedfit_server.results.summary import Summary
 
+Alpha = float | Literal["auto", "cv"]
 
+
+@dataclass(repr=False, eq=False, kw_only=True)
 class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     _fixed: ClassVar[dict[str, str]] = {}
     """The study's settings that are not parameters."""
     _matrices: ClassVar[bool] = False
+
+    penalty: PenaltyName | None = None
+    alpha: Alpha = "auto"
+    method: Method = "newton"
+    max_rounds: int | None = None
+    tol: float | None = None
+    fit_intercept: bool = True
+    standardize: bool = True
+    standard_errors: bool | None = None
+    seed: int = 0
 
     def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
         """`sites` gives each row's site; without it the rows are pooled.

@@ -1,15 +1,16 @@
-"""The three estimators. scikit-learn reads their settings from the signatures."""
+"""The three estimators. As dataclasses they get the plain __init__ that scikit-learn expects."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from fedfit.estimators.base import Regressor
-from fedfit_common.options import Method, PenaltyName
+from fedfit.estimators.base import Alpha, Regressor
+from fedfit_common.options import PenaltyName
 
 Auto = float | Literal["auto"]
-Alpha = float | Literal["auto", "cv"]
 
 
+@dataclass(repr=False, eq=False)
 class HuberRegressor(Regressor):
     """Minimises mean Huber loss + alpha·penalty, for X of shape (n, d).
 
@@ -29,32 +30,10 @@ class HuberRegressor(Regressor):
 
     _fixed = {"loss": "huber"}
 
-    def __init__(
-        self,
-        threshold: Auto = "auto",
-        *,
-        penalty: PenaltyName | None = None,
-        alpha: Alpha = "auto",
-        method: Method = "newton",
-        max_rounds: int | None = None,
-        tol: float | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        standard_errors: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.threshold = threshold
-        self.penalty = penalty
-        self.alpha = alpha
-        self.method = method
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.standard_errors = standard_errors
-        self.seed = seed
+    threshold: Auto = "auto"
 
 
+@dataclass(repr=False, eq=False)
 class QuantileRegressor(Regressor):
     """Minimises mean smoothed check loss + alpha·penalty, for X of shape (n, d).
 
@@ -68,34 +47,12 @@ class QuantileRegressor(Regressor):
 
     _fixed = {"loss": "quantile"}
 
-    def __init__(
-        self,
-        quantile: float | Sequence[float] = 0.5,
-        *,
-        bandwidth: Auto = "auto",
-        penalty: PenaltyName | None = None,
-        alpha: Alpha = "auto",
-        method: Method = "newton",
-        max_rounds: int | None = None,
-        tol: float | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        standard_errors: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.quantile = quantile
-        self.bandwidth = bandwidth
-        self.penalty = penalty
-        self.alpha = alpha
-        self.method = method
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.standard_errors = standard_errors
-        self.seed = seed
+    quantile: float | Sequence[float] = 0.5
+    _: KW_ONLY
+    bandwidth: Auto = "auto"
 
 
+@dataclass(repr=False, eq=False)
 class MatrixRegressor(Regressor):
     """Minimises mean loss(y − ⟨X, coef⟩) + alpha·‖coef‖_*, for X of shape (n, p, q).
 
@@ -109,33 +66,10 @@ class MatrixRegressor(Regressor):
 
     _matrices = True
 
-    def __init__(
-        self,
-        loss: Literal["huber", "squared", "quantile"] = "huber",
-        *,
-        threshold: Auto = "auto",
-        quantile: float | Sequence[float] = 0.5,
-        bandwidth: Auto = "auto",
-        penalty: PenaltyName | None = "nuclear",
-        alpha: Alpha = "cv",
-        method: Method = "newton",
-        max_rounds: int | None = None,
-        tol: float | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        standard_errors: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.loss = loss
-        self.threshold = threshold
-        self.quantile = quantile
-        self.bandwidth = bandwidth
-        self.penalty = penalty
-        self.alpha = alpha
-        self.method = method
-        self.max_rounds = max_rounds
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.standard_errors = standard_errors
-        self.seed = seed
+    loss: Literal["huber", "squared", "quantile"] = "huber"
+    _: KW_ONLY
+    threshold: Auto = "auto"
+    quantile: float | Sequence[float] = 0.5
+    bandwidth: Auto = "auto"
+    penalty: PenaltyName | None = "nuclear"
+    alpha: Alpha = "cv"

@@ -120,7 +120,7 @@ def test_four_rows_give_the_reason_for_no_standard_errors(cli):
     Path("s.toml").write_text('formula = "y ~ a + b"\nstandard_errors = true')
     Path("four.csv").write_text("y,a,b\n1,1,0\n3.1,2,1\n7.9,3,5\n6.2,4,2\n")
     status, out, _ = cli("fit", "s.toml", "four.csv")
-    assert status == 0 and "No standard errors. 4 rows are too few" in out
+    assert status == 0 and "No standard errors: 4 rows are too few" in out
     printed = json.loads(cli("fit", "s.toml", "four.csv", "--json").out)
     assert (
         len(printed["coefficients"]) == 3 and "too few" in printed["estimates"][0]["no_inference"]
@@ -137,6 +137,20 @@ def test_a_rehearsal_applies_the_policy(cli, study):
     Path("policy.toml").write_text('columns = ["days", "age"]')
     status, _, err = cli(*fit, "--policy", "policy.toml")
     assert status == 1 and "ward" in err
+
+
+def test_the_same_study_runs_on_a_server(cli, study, services, monkeypatch):
+    fit, env = ["fit", study(), "--json"], {"FEDFIT_SERVER_ADMIN_TOKEN": support.TOKEN}
+    Path("policy.toml").write_text('columns = "all"\n[standing_rule]')
+    lead = ["--lead-data", "stays.csv", "--lead-policy", "policy.toml"]
+    server = services.add("server", "server", "serve", *lead, env=env).start()
+    server.ready()
+    monkeypatch.setenv("FEDFIT_TOKEN", support.TOKEN)
+    status, out, err = cli(*fit, "--server", server.url)
+    remote, local = json.loads(out), json.loads(cli(*fit, "stays.csv").out)
+    assert status == 0 and err.count("round") == remote["rounds"]
+    assert remote["coefficients"] == pytest.approx(local["coefficients"], abs=0.01)
+    assert cli(*fit, "--server", server.url, "--token", "not-the-admins-token").status == 1
 
 
 @pytest.mark.parametrize(

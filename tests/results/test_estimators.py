@@ -153,7 +153,7 @@ def test_four_rows_give_coefficients_and_the_reason_for_no_standard_errors():
     x, y = [[1, 0], [2, 1], [3, 5], [4, 2]], [1.0, 3.1, 7.9, 6.2]
     fitted = HuberRegressor(standard_errors=True).fit(x, y)
     assert fitted.predict(x) == pytest.approx(y, abs=0.2)
-    assert "No standard errors. 4 rows are too few" in str(fitted.summary())
+    assert "No standard errors: 4 rows are too few" in str(fitted.summary())
     assert fitted.summary().to_frame().std_error.isna().all()
 
 
@@ -202,7 +202,7 @@ def test_matrices():
     expected = fitted.intercept_ + np.einsum("npq,pq->n", x, fitted.coef_)
     assert fitted.predict(x) == pytest.approx(expected)
     assert cross_val_score(MatrixRegressor("squared", alpha=0.01), x, y, cv=2).min() > 0.8
-    with pytest.raises(DataError, match=r"needs rows of shape \(5, 4\)"):
+    with pytest.raises(DataError, match=r"needs \(n, 5, 4\)"):
         fitted.predict(x[:, :, :3])
     with pytest.raises(DataError, match=r"must have shape \(observations, p, q\)"):
         MatrixRegressor().fit(x[:, 0], y)

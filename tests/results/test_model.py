@@ -71,7 +71,7 @@ def test_transposed_matrices_are_refused(tmp_path):
     x = np.random.default_rng(0).normal(size=(60, 3, 2))
     model = fedfit.MatrixRegressor(alpha=0.1).fit(x, x[:, 0, 0]).model_
     np.savez(tmp_path / "new.npz", X=x.transpose(0, 2, 1))
-    with pytest.raises(fedfit.DataError, match=r"rows of shape \(3, 2\)"):
+    with pytest.raises(fedfit.DataError, match=r"needs \(n, 3, 2\)"):
         model.predict(tmp_path / "new.npz")
 
 

@@ -106,16 +106,9 @@ def alerts(result: Result) -> list[str]:
     return [
         "NOT CONVERGED"
         + f" at quantile {', '.join(quantiles)}" * (len(result.estimates) > 1)
-        + f": do not rely on these numbers. {_sentence(reason)}".rstrip()
+        + f": do not rely on these numbers. {reason}".rstrip()
         for reason, quantiles in failed.items()
     ]
-
-
-def _sentence(text: str) -> str:
-    """Only a plain word takes a capital: a setting's name keeps its spelling."""
-    if text.partition(" ")[0].isalpha():
-        text = text[0].upper() + text[1:]
-    return text and text.removesuffix(".") + "."
 
 
 def _overview(result: Result) -> dict[str, str]:
@@ -214,7 +207,7 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
     inference = estimate.inference
     if inference is None:
         if estimate.no_inference:
-            section.remarks.append(f"No standard errors. {_sentence(estimate.no_inference)}")
+            section.remarks.append(f"No standard errors: {estimate.no_inference}.")
         return
     name, kind = "chi2", "robust to unequal variances"
     if inference.clusters is not None:

@@ -1,0 +1,60 @@
+"""The tutorials, followed as a reader would: files saved, commands run, Python executed."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import environment
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = environment()
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+
+    def run(page):
+        """Returns the names that the page's Python defined."""
+        names = {}
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.S):
+            if language == "sh":
+                subprocess.run(["sh", "-ec", code], env=env, check=True)
+            elif language == "python":
+                exec(code, names)
+            elif language != "text":
+                name, _, content = code.partition("\n")
+                Path(name.removeprefix("# ")).write_text(content)
+        return names
+
+    return run
+
+
+def test_the_quantile_tutorial(follow):
+    table = follow("tutorial-quantiles.md")["table"]
+    truth = json.loads(Path("example/truth.json").read_text())["stays"]
+    for (quantile, term), row in table.iterrows():
+        assert abs(row.estimate - truth[str(quantile)][term]) < 4 * row.std_error
+    assert Path("long-stays.html").exists()
+
+
+def test_the_matrix_tutorial(follow):
+    names = follow("tutorial-matrices.md")
+    together, alone = (
+        np.linalg.norm(names[n].coef - names["truth"]) for n in ("together", "alone")
+    )
+    assert together < alone / 2
+    values = np.linalg.svdvals(names["regressor"].coef_)
+    assert values[1] > 10 * values[2]
+    assert pd.read_csv("predictions.csv").shape == (150, 2)
+
+
+def test_the_python_page(follow):
+    assert follow("python.md")["search"].best_estimator_[-1].converged_
