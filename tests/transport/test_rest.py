@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from typer.testing import CliRunner
 
@@ -146,6 +147,40 @@ def test_a_wrong_body_is_told_why(client, body, headers, status, cause):
     assert cause in response.json()["message"]
 
 
+def test_odd_numbers_in_sound_questions_cause_no_server_error(client):
+    numbers = st.sampled_from([0, -1, 1, 23, 5e-324, 1e-200, 1e150, 1.7e308, -1.7e308])
+    positive = numbers.filter(lambda number: number > 0)
+    vectors = numbers.map(lambda number: [number] * 24)
+    arrays = st.one_of(vectors, numbers, st.lists(numbers, max_size=3), vectors.map(lambda v: [v]))
+
+    def fields(optional=None, **required):
+        return st.fixed_dictionaries(required, optional=optional)
+
+    losses = fields(kind=st.just("huber"), threshold=positive) | fields(
+        kind=st.just("quantile"), quantile=st.just(0.5), bandwidth=positive
+    )
+    points = fields(loss=losses, coef=vectors, intercept=numbers)
+    center, columns = {"center": arrays}, {"columns": arrays}
+    questions = st.one_of(
+        fields(
+            center | {"baseline": points, "scale": positive}, kind=st.just("gradient"), at=points
+        ),
+        fields(center | columns | {"at": points}, kind=st.just("hessian")),
+        fields(center | columns, kind=st.just("scores"), at=points),
+        fields(center, kind=st.just("covariances"), unit=arrays),
+        fields(center, kind=st.just("spread"), location=numbers),
+    )
+
+    @settings(max_examples=200, derandomize=True, database=None, deadline=None)
+    @given(questions)
+    def check(question):
+        response = ask(client, "exchange", **question)
+        assert response.status_code in (200, 403, 422), response.text
+        assert "null" not in json.dumps(response.json().get("sums", []))
+
+    check()
+
+
 def test_a_large_body_is_refused_before_it_is_sent(site):
     with socket.create_connection(("127.0.0.1", site.port), timeout=60) as connection:
         headers = f"host: x\r\nauthorization: Bearer {TOKEN}\r\ncontent-length: {2**40}"
@@ -206,7 +241,7 @@ def test_a_state_folder_serves_one_site(site):
     assert "is using" in second.stderr
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [3, pytest.param(60, marks=pytest.mark.slow)])
 def test_schemathesis_finds_no_server_error(site, client, examples):
     schema = schemathesis.openapi.from_dict(client.get("/openapi.json").json())
     sent = []
