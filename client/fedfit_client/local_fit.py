@@ -23,6 +23,8 @@ MAX_CELLS = 2**28
 def answer(question: LocalFit, design: Design) -> Release:
     _check(question, design)
     at, rows = question.at, len(design.ids)
+    if not rows:
+        return _release(0, np.zeros(1 + design.width), "solved", False, [])
     factor = 1 / np.append(1, question.unit)
     start = np.append(at.intercept, at.coef) / factor
     factor[question.fixed] = 0
@@ -41,15 +43,24 @@ def answer(question: LocalFit, design: Design) -> Release:
     else:
         penalty = Nuclear(alpha, design.shape) if alpha else Lasso(0)
         solution = admm(z, y, at.loss, penalty, shift, start, tol)
+    undetermined = not alpha and np.linalg.matrix_rank(z) < np.count_nonzero(factor)
+    weights = [solution.scores, *weights]
+    return _release(rows, solution.theta, solution.status, bool(undetermined), weights)
+
+
+def _release(
+    rows: int, theta: Array, status: str, undetermined: bool, weights: list[Array]
+) -> Release:
     outcome = {
         "rows": rows,
-        "theta": rows * solution.theta,
-        "unfinished": solution.status == "unfinished",
-        "unbounded": solution.status == "unbounded",
-        "undetermined": not alpha and np.linalg.matrix_rank(z) < np.count_nonzero(factor),
+        "theta": rows * theta,
+        "unfinished": status == "unfinished",
+        "unbounded": status == "unbounded",
+        "undetermined": undetermined,
     }
-    released = {name: np.asarray(value, np.float64) for name, value in outcome.items()}
-    return Release(released, [solution.scores, *weights])
+    return Release(
+        {name: np.asarray(value, np.float64) for name, value in outcome.items()}, weights
+    )
 
 
 def gather(design: Design, center: Array | None = None) -> tuple[Array, Array]:
@@ -77,7 +88,5 @@ def _check(question: LocalFit, design: Design) -> None:
         raise StudyError("the nuclear penalty needs matrix covariates")
     if isinstance(at.loss, Quantile) and at.loss.bandwidth:
         raise StudyError("a local fit uses the exact check loss, so its bandwidth must be 0")
-    if not len(design.ids):
-        raise DataError("it has no rows to fit")
     if len(design.ids) * width > MAX_CELLS:
         raise DataError(f'a local fit holds at most {MAX_CELLS:,} cells; use method = "newton"')

@@ -6,6 +6,7 @@ from fedfit import HuberRegressor, MatrixRegressor, QuantileRegressor
 from fedfit.estimators.arrays import split
 from fedfit.experiments import beijing, simulations
 from fedfit.local import LocalLink, fit_local
+from fedfit_client.datasets import Arrays
 from fedfit_client.site import Site
 from fedfit_common.errors import StudyError
 from fedfit_common.losses import Huber, Quantile
@@ -231,3 +232,22 @@ def test_what_a_source_does_not_define_is_refused_before_any_round(settings, cau
 def test_arrays_of_matrices_are_refused_by_the_kernel_methods():
     with pytest.raises(StudyError, match='needs penalty = "lasso"'):
         run(MATRICES, None, method="dhsqr", quantile=0.5)
+
+
+@pytest.mark.parametrize("method", ["csl", "average", "local"])
+def test_a_site_without_rows_changes_nothing(method):
+    study = Study.parse({"method": method, **FIXED})
+    data = split(MATRICES.x, MATRICES.y, sites(MATRICES, 3))
+    [expected] = fit_local(study, data).estimates
+    [estimate] = fit_local(
+        study, {"empty": Arrays(MATRICES.x[:0], MATRICES.y[:0])} | data
+    ).estimates
+    np.testing.assert_allclose(theta(estimate), theta(expected), atol=1e-6)
+
+
+def test_dhsqr_takes_more_columns_than_a_hessian_can_hold():
+    sample = simulations.sparse(1500, 4100, seed=2)
+    [estimate] = run(
+        sample, sites(sample, 3), method="dhsqr", quantile=0.5, penalty="lasso"
+    ).estimates
+    assert estimate.converged and sample.f1(estimate.coef) == 1
