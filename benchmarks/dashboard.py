@@ -15,10 +15,12 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
+from benchmarks.harness import duration, header, row
 from fedfit.demo.data import write_example
 from fedfit.local import fit_local
 from fedfit_client.datasets import load
 from fedfit_common import __version__
+from fedfit_common.messages.status import Status
 from fedfit_common.study import Study
 from fedfit_server.records import Run
 from fedfit_server.results.result import Result
@@ -42,9 +44,10 @@ def fill(folder: Path, runs: int, sites: int, rounds: int) -> dict[str, str]:
     )
     store = open_store(Settings(state=folder))
     names = [f"hospital-{number:03}" for number in range(sites)]
-    status = {"version": __version__, "datasets": {n: d.catalogue() for n, d in data.items()}}
+    catalogues = {name: dataset.catalogue() for name, dataset in data.items()}
     for name in names:
         store.sites.put(Enrolment(name, None, None, f"digest-{name}"))
+        status = Status(name=name, version=__version__, datasets=catalogues)
         store.sites.note_contact(name, datetime.now(UTC), status)
     for number in range(runs - 3):
         _add_run(store, f"{number:012x}", quantiles, names, 0)
@@ -101,9 +104,7 @@ def main(runs: int = RUNS, sites: int = SITES, rounds: int = ROUNDS) -> None:
             env=os.environ | {"FEDFIT_SERVER_ADMIN_TOKEN": TOKEN},
         ) as server:
             try:
-                print(
-                    f"{runs:,} runs, {sites} sites, {rounds} rounds; {REQUESTS} requests a page\n"
-                )
+                print(f"{runs:,} runs, {sites} sites, {rounds} rounds; {REQUESTS} requests a page")
                 _time(f"http://127.0.0.1:{port}/dashboard", pages)
             finally:
                 server.terminate()
@@ -113,18 +114,9 @@ def _time(url: str, pages: dict[str, str]) -> None:
     until_it_listens = httpx.HTTPTransport(retries=7)
     with httpx.Client(base_url=url, transport=until_it_listens, timeout=60) as client:
         client.post("/login", data={"token": TOKEN})
-        print("| Page | First, ms | Median, ms | Slowest, ms | Size, kB |\n|---|--:|--:|--:|--:|")
+        header("Page", "First", "Median", "Slowest", "Size")
         for label, path in pages.items():
             responses = [client.get(path).raise_for_status() for _ in range(REQUESTS)]
-            times = [1000 * response.elapsed.total_seconds() for response in responses]
-            figures = (
-                times[0],
-                statistics.median(times),
-                max(times),
-                len(responses[0].content) / 1e3,
-            )
-            print(f"| {label} | {' | '.join(f'{figure:.0f}' for figure in figures)} |")
-
-
-if __name__ == "__main__":
-    main()
+            times = [response.elapsed.total_seconds() for response in responses]
+            figures = map(duration, (times[0], statistics.median(times), max(times)))
+            row(label, *figures, f"{len(responses[0].content) / 1000:.0f} kB")

@@ -15,20 +15,17 @@ from rich.table import Table
 
 from fedfit.demo import data
 from fedfit.demo.processes import deploy
+from fedfit.experiments.stations import station_files
 from fedfit.local import fit_local
 from fedfit.progress import ProgressDisplay
 from fedfit.remote import Client
 from fedfit_client.datasets import load
-from fedfit_common.errors import DataError
 from fedfit_common.study import Study
 from fedfit_common.text import printable
 from fedfit_server.results.layout import count
 from fedfit_server.results.result import Result
 from fedfit_server.results.statistics import coefficients
 from fedfit_server.results.summary import alerts
-
-BEIJING_FILES = "PRSA_Data_*_*.csv"
-BEIJING_SOURCE = "https://archive.ics.uci.edu/dataset/501"
 
 console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -51,13 +48,7 @@ def hospitals(port: int, stay: bool) -> bool:
 
 def beijing(source: Path, port: int, stay: bool) -> bool:
     """Returns whether the fit converged."""
-    files = sorted(source.resolve().rglob(BEIJING_FILES))
-    if not files:
-        raise DataError(
-            f"{source} holds no station's file ({BEIJING_FILES}); download the Beijing Multi-Site "
-            f"Air-Quality Data from {BEIJING_SOURCE} and unpack it there, inner archive included"
-        )
-    sites = {file.name.split("_")[2]: [f"air={file}"] for file in files}
+    sites = {station: [f"air={file}"] for station, file in station_files(source).items()}
     with _scratch() as folder:
         policy = data.copy_file("beijing-policy.toml", folder)
         with _federation(sites, policy, folder, port, stay) as client:
@@ -73,7 +64,9 @@ def beijing(source: Path, port: int, stay: bool) -> bool:
 @contextmanager
 def _scratch() -> Iterator[Path]:
     """A folder that is also removed when a signal asks the demo to end."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in signal.Signals:
+        if stop.name in ("SIGTERM", "SIGHUP"):  # by name, since Windows has no SIGHUP
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     with TemporaryDirectory(prefix="fedfit-demo-") as folder:
         yield Path(folder)
 
@@ -100,7 +93,7 @@ def _fit(client: Client, file: Path) -> Result:
     study = Study.from_toml(file)
     console.print(f"\n{study.name}", style="bold")
     start = time.perf_counter()
-    with ProgressDisplay(console) as progress:
+    with ProgressDisplay() as progress:
         result = client.fit(study, progress, progress.waiting).result
     facts = [count(result.rows, "observation"), count(len(result.rounds), "round")]
     if len(result.shape) == 2:
@@ -128,7 +121,9 @@ def _accuracy(results: list[Result], folder: Path) -> Table:
 
 def _distance(result: Result) -> str:
     if len(result.shape) == 2:
-        pairs = list(zip(result.estimates[0].coef, data.true_matrix().ravel(), strict=True))
+        pairs = list(
+            zip(result.estimates[0].coef.tolist(), data.true_matrix().ravel().tolist(), strict=True)
+        )
     else:
         pairs = [
             (row.estimate, data.true_stay_coefficients(quantile)[row.term])

@@ -16,6 +16,7 @@ from tests.dashboard.federation import FORMULA, HOSTILE, SCRIPT, Federation, tab
 from tests.support import PATIENCE, TOKEN, wait_until
 
 CHROMIUM = shutil.which("chromium")
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 POLICY = 'columns = "all"\n[standing_rule]\n'
 
 pytestmark = [
@@ -28,24 +29,18 @@ expect.set_options(timeout=1000 * PATIENCE)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[LOOPBACK_ONLY])
 
 
 @pytest.fixture
 def visit(browser):
-    faults, origins = [], []
-
-    def screen(route):
-        if route.request.url.startswith(tuple(origins)):
-            return route.continue_()
-        faults.append(route.request.url)
-        route.abort()
+    faults = []
 
     def open_page(url, **options):
-        origins.append("/".join(url.split("/")[:3]) + "/")
+        own = ("/".join(url.split("/")[:3]) + "/", "data:")
         context = browser.new_context(reduced_motion="reduce", **options)
         context.set_default_timeout(1000 * PATIENCE)
-        context.route("**/*", screen)
+        context.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page = context.new_page()
         page.on("console", lambda entry: entry.type == "error" and faults.append(entry.text))
         page.on("pageerror", faults.append)

@@ -24,6 +24,7 @@ def demo(folder, *arguments, env=None, processes=PROCESSES):
         cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
         # A test run in the background inherits an ignored SIGINT, which a terminal would not.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -45,7 +46,7 @@ def alive(process):
 
 def check_report(output):
     assert re.search(r"^round +\d+ +fit", output, re.M)
-    for study in ("Severity from bedside monitoring", "Length of stay"):
+    for study in ("Bedside monitoring", "Length of stay"):
         distances = re.search(rf"{study} +([\d.]+)% +([\d.]+)% +([\d.]+)%", output).groups()
         together, largest, smallest = map(float, distances)
         assert together < min(largest, smallest, 25)

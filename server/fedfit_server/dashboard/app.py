@@ -23,11 +23,10 @@ from fedfit_server.service import Coordinator
 PREFIX = "/dashboard"
 MAX_FORM_BYTES = 4 * 2**20
 
-# Plotly adds empty <style> elements and fills them by script: this is the hash of nothing.
-_EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+# Plotly writes inline styles. They can load nothing, since no other host is allowed.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
-    f"style-src 'self' {_EMPTY_STYLE}; img-src 'self' data:; form-action 'self'; "
+    "style-src 'self' 'unsafe-inline'; img-src 'self' data:; form-action 'self'; "
     "base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

@@ -49,7 +49,9 @@ def submit_form(request: Request, service: Service, user: User, form: Form) -> R
 def _form_page(
     request: Request, service: Coordinator, form: FormData, mistakes: dict[str, str]
 ) -> Response:
-    served = catalogue.by_dataset(service.sites.all())
+    sites = service.sites.all()
+    served = catalogue.by_dataset(sites)
+    away = {site.name for site in sites if site.state == "away"}
     offers = served.get(text(form, "dataset"), {})
     shared = catalogue.shared_columns(list(offers.values()))
     return render(
@@ -59,7 +61,7 @@ def _form_page(
         form=form,
         mistakes=mistakes,
         datasets=list(served),
-        sites=list(offers),
+        sites={name: name + " (away)" * (name in away) for name in offers},
         columns=dict(list(shared.items())[:MAX_COLUMNS_SHOWN]),
         left_out=max(len(shared) - MAX_COLUMNS_SHOWN, 0),
         methods=get_args(Method),

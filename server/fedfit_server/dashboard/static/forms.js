@@ -14,15 +14,16 @@ addEventListener("pageshow", () => {
 });
 
 // A sign-in link holds its token after the #, which reaches no server's or proxy's log.
-const signIn = document.querySelector("#sign-in");
-const token = new URLSearchParams(location.hash.slice(1)).get("token");
-if (token) {
+function followSignInLink() {
+  const form = document.querySelector("#sign-in");
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!form || !token) return;
   history.replaceState(null, "", location.pathname + location.search);
-  if (signIn) {
-    signIn.elements.token.value = token;
-    signIn.requestSubmit();
-  }
+  form.elements.token.value = token;
+  form.requestSubmit();
 }
+followSignInLink();
+addEventListener("hashchange", followSignInLink);
 
 const study = document.querySelector("#study");
 

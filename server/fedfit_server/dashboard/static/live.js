@@ -11,6 +11,7 @@ function draw() {
     if (drawn.get(plot) === plot.dataset.figure) continue;
     drawn.set(plot, plot.dataset.figure);
     const { data, layout, config } = JSON.parse(plot.dataset.figure);
+    layout.font.family = getComputedStyle(plot).fontFamily;
     Plotly.react(plot, data, { ...layout, uirevision: "keep the zoom" }, config);
   }
 }
