@@ -30,7 +30,6 @@ def fit(
     """
     study = Study.of(study)
     rules = None if policy is None else Policy.from_toml(Path(policy))
-    sites = read_sites(data, split_by)
     with ProgressDisplay(quiet=not progress) as journal:
-        result = fit_local(study, sites, journal, rules)
+        result = fit_local(study, read_sites(data, split_by), journal, rules)
     return Model(result)

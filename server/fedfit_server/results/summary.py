@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
-from fedfit_common.labels import listing
 from fedfit_server.results import export
 from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
 from fedfit_server.results.result import Estimate, Result
@@ -66,13 +65,13 @@ class Summary:
         head = Section(title(result), _overview(result))
         fits = [self._fit(estimate) for estimate in result.estimates]
         if len(fits) == 1:
-            facts, remarks = head.facts | fits[0].facts, fits[0].remarks + _notes(result)
+            facts, remarks = head.facts | fits[0].facts, fits[0].remarks + result.notes
             return [Section(head.title, facts, fits[0].tables, remarks)]
         # What holds for every quantile is said once.
         shared = [r for r in fits[0].remarks if all(r in fit.remarks for fit in fits)]
         for fit in fits:
             fit.remarks[:] = [remark for remark in fit.remarks if remark not in shared]
-        notes = shared + _notes(result)
+        notes = shared + result.notes
         return [head, *fits] + [Section("Notes", remarks=notes)] * bool(notes)
 
     def _fit(self, estimate: Estimate) -> Section:
@@ -130,15 +129,6 @@ def _overview(result: Result) -> dict[str, str]:
     return facts
 
 
-def _notes(result: Result) -> list[str]:
-    bounded = result.plan.study.bounds
-    scaled = (
-        f"Coefficients and errors are for {listing(bounded)} scaled to [0, 1] by the study's "
-        "bounds. Predictions are in the response's own units."
-    )
-    return [scaled] * bool(bounded) + result.notes
-
-
 def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     study = result.plan.study
     facts = {}
@@ -165,6 +155,7 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     if held := estimate.held_out:
         errors = f"RMSE {held.rmse:.4g}, MAE {held.mae:.4g}"
         errors += f", check loss {held.check_loss:.4g}" * (study.loss == "quantile")
+        errors += " (response scaled to [0, 1])" * (result.plan.response in study.bounds)
         facts["Held out"] = f"{errors} on {count(held.rows, 'observation')}"
     return facts
 

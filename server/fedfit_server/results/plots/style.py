@@ -59,6 +59,7 @@ def series(color: str, name: str = "") -> Spec:
         "type": "scatter",
         "mode": "lines+markers",
         "name": name,
+        "cliponaxis": False,
         "legendgroup": name,
         "showlegend": bool(name),
         "line": {"color": color, "width": 2},
