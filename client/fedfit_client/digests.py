@@ -2,17 +2,23 @@
 
 import hashlib
 
+import msgpack
+import numpy as np
 from pydantic import BaseModel
 
-from fedfit_common import wire
+
+def digest(*parts: str | BaseModel) -> str:
+    """SHA-256 in hexadecimal. A message has the same one before and after it crossed the wire."""
+    return hashlib.sha256(msgpack.packb(_plain(parts))).hexdigest()
 
 
-def digest(*parts: str | bytes | BaseModel) -> str:
-    """SHA-256 in hexadecimal. Lengths keep the parts apart."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        data = wire.encode(part) if isinstance(part, BaseModel) else part
-        data = data.encode() if isinstance(data, str) else data
-        hashed.update(len(data).to_bytes(8))
-        hashed.update(data)
-    return hashed.hexdigest()
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return [_plain(getattr(value, name)) for name in type(value).model_fields]
+    if isinstance(value, np.ndarray):
+        return [value.shape, value.astype("<f8", copy=False).tobytes()]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return float(value) if type(value) is int else value  # a default 0 arrives as 0.0

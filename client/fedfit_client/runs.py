@@ -32,6 +32,8 @@ class Run:
     proposal: Proposal | None = None
     plan_id: str = ""
     design: Design | None = None
+    openings: dict[str, str | None] = field(default_factory=dict)
+    """The replies to Open that left, and why each could not have left this site alone."""
     levels: "Levels | None" = None
     masks: "Masks | None" = None
     check: "JointCheck | None" = None

@@ -18,7 +18,7 @@ CREATE TABLE IF NOT EXISTS ledgers (
     dataset TEXT PRIMARY KEY, epoch INTEGER DEFAULT 0, replies INTEGER DEFAULT 0,
     own REAL DEFAULT 0, joint REAL, ceiling REAL, covers TEXT DEFAULT '[]'
 );
-CREATE TABLE IF NOT EXISTS history (dataset TEXT, epoch INTEGER, kind TEXT, data BLOB);
+CREATE TABLE IF NOT EXISTS history (dataset TEXT, epoch INTEGER, kind TEXT, data BLOB, key TEXT);
 """
 
 
@@ -56,5 +56,3 @@ class State:
 
     def close(self) -> None:
         self.db.close()
-
-    __del__ = close

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar, cast
@@ -81,7 +82,7 @@ class Summation:
         inventories = [_part(name, reply.inventory) for name, reply in replies.items()]
         if not any(inventory.needs for inventory in inventories):
             return False
-        step: Begin | Relay = _begin(inventories)
+        step: Begin | Relay = _begin(request.roster, inventories)
         for number in range(1, MAX_RELAYS):
             replies = self._gather(links, Request(study=request.study, step=step))
             if not any(reply.masked for reply in replies.values()):
@@ -118,13 +119,19 @@ def _part(site: str, part: T | None) -> T:
     return part
 
 
-def _begin(inventories: list[Inventory]) -> Begin:
+def _begin(roster: list[Member], inventories: list[Inventory]) -> Begin:
+    vectors = {key: n for inventory in inventories for key, n in inventory.vectors.items()}
+    lacking = defaultdict(list)
+    for member, inventory in zip(roster, inventories, strict=True):
+        for key in vectors.keys() - inventory.vectors.keys() - set(inventory.forgotten):
+            lacking[key].append(member.key)
     return Begin(
         needs=[inventory.needs for inventory in inventories],
         nonces=[inventory.nonce for inventory in inventories],
         sealed=inventories[0].sealed,
         rebuild=len({inventory.basis for inventory in inventories}) > 1,
-        vectors={key: n for inventory in inventories for key, n in inventory.vectors.items()},
+        vectors=vectors,
+        lacking=lacking,
         row_sets=sorted({key for inventory in inventories for key in inventory.row_sets}),
         columns=sorted({column for inventory in inventories for column in inventory.columns}),
     )

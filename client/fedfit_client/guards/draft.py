@@ -25,13 +25,16 @@ from fedfit_common.schema import Array
 class Draft:
     """`key` names the reply at every site of its `audience`: the sites that it is added to."""
 
-    def __init__(self, key: str, audience: list[str], ledger: Ledger, policy: Policy) -> None:
+    def __init__(
+        self, run: Run, key: str, audience: list[str], ledger: Ledger, policy: Policy
+    ) -> None:
+        self._run = run
         self.key = key
         self.audience = audience
         self.ledger = ledger
         self.policy = policy
         self.repeats = key in ledger.entries
-        self._follows = len(ledger.entries)
+        self._follows = len(ledger.entries), len(ledger.covers)
         self.sums: list[Sums] = []
         self.facts: Facts = {}
         self.fitting = False
@@ -40,7 +43,8 @@ class Draft:
         self.fills: dict[str, float] = {}
         self.trial = ledger.trial()
 
-    def add(self, run: Run, question: Question, release: Release) -> None:
+    def add(self, question: Question, release: Release) -> None:
+        run = self._run
         if not all(np.isfinite(value).all() for value in release.sums.values()):
             raise DataError("a sum is not finite: the estimate or the data is too large")
         self.sums.append(release.sums)
@@ -57,12 +61,13 @@ class Draft:
             weights, limit = release.weights[0], self.policy.max_leverage
             self.tallies.append(run.levels.tally(weights, question.columns, limit))
         if isinstance(question, Open):
-            self._open(run, question.plan, release)
+            self._open(question.plan, release)
         else:
             held_out = isinstance(question, Errors) and run.design.held_out
             self._take_in(held_out or run.design, release.weights)
 
-    def _open(self, run: Run, plan: Plan, release: Release) -> None:
+    def _open(self, plan: Plan, release: Release) -> None:
+        run = self._run
         assert run.dataset is not None and run.design is not None
         design, self.fills = run.design, plan.fills
         # A filled column is summed over the rows that have it, whichever others are there.
@@ -96,7 +101,7 @@ class Draft:
 
     def is_current(self, ledger: Ledger) -> bool:
         """Whether nothing else has been released since."""
-        return ledger is self.ledger and len(ledger.entries) == self._follows
+        return ledger is self.ledger and (len(ledger.entries), len(ledger.covers)) == self._follows
 
     def earlier_row_sets(self) -> list[str]:
         entries = self.ledger.entries.values() if self.row_sets else ()
@@ -114,8 +119,6 @@ class Draft:
 
     def objections(self) -> dict[Need, str]:
         """Why the reply cannot leave on the strength of this site's rows alone."""
-        if self.repeats:
-            return {}
         found: dict[Need, str] = {}
         rows = self.row_tallies(self.earlier_row_sets(), self.columns()) if self.row_sets else []
         for tally in rows + self.tallies:
@@ -135,10 +138,10 @@ class Draft:
             "the steward about a reset"
         )
 
-    def entry(self, version: str) -> Entry:
+    def entry(self) -> Entry:
         return Entry.model_construct(
             key=self.key,
-            version=version,
+            version=self._run.version,
             audience=self.audience,
             fitting=self.fitting,
             coordinates=self.trial.coordinates,

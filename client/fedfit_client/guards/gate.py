@@ -20,11 +20,11 @@ from fedfit_common import fixed_point
 from fedfit_common.errors import BadRequest, Pending, UnknownStudy
 from fedfit_common.labels import fold, listing
 from fedfit_common.losses import Quantile
-from fedfit_common.messages.envelope import Facts, Question, Reply, Request
+from fedfit_common.messages.envelope import Facts, Question, Reply, Request, Sums
 from fedfit_common.messages.fitting import Gradient, Scores
 from fedfit_common.messages.local import LocalFit
 from fedfit_common.messages.masking import Begin, Masked, Member, Relay, hessian_limit
-from fedfit_common.messages.setup import Open
+from fedfit_common.messages.setup import Open, TableQuestion
 from fedfit_common.study import Study
 
 
@@ -58,7 +58,9 @@ class Gate:
             )
         named = {fold(column) for column in study.columns}
         takes_all = study.uses_rest or not study.has_model
-        columns = [column for column in present if takes_all or fold(column) in named]
+        columns = [
+            c for c, kind in present.items() if fold(c) in named or (takes_all and kind != "id")
+        ]
         run.proposal = Proposal(study=study, dataset=name, columns=columns)
         return dataset.restrict(columns)
 
@@ -67,15 +69,16 @@ class Gate:
         self._admit(run.proposal)
         if isinstance(request.step, Begin | Relay):
             return self._advance(run, request.step)
-        for question in request.questions:
-            _check_consent(question, run.proposal.study)
         masks = self._masks(run, request)
         # With a column for each site, masks no longer hide whose sums are whose.
-        jointly = masks if not run.proposal.study.site_effects else None
-        audience = sorted(m.key for m in jointly.roster) if jointly else [self.keyring.public]
-        opened = "" if isinstance(request.questions[0], Open) else run.plan_id
-        subject = digest(opened, *request.questions)
-        key, ledger = digest(subject, *audience), self._ledger(run, run.proposal.dataset)
+        jointly = masks is not None and not run.proposal.site_effects
+        audience = sorted(m.key for m in request.roster) if jointly else [self.keyring.public]
+        ledger = self._ledger(run, run.proposal.dataset)
+        opens = isinstance(request.questions[0], Open)
+        subject = digest("" if opens else run.plan_id, *request.questions)
+        key = digest(subject, *audience)
+        if not all(isinstance(question, Open | TableQuestion) for question in request.questions):
+            self._check_opened(run, ledger, audience)
 
         check, run.check = run.check, None
         if request.step or not (check and check.passed and check.draft.key == key):
@@ -83,31 +86,35 @@ class Gate:
         if check and check.draft.is_current(ledger):
             draft, basis = check.draft, check.basis
         else:
-            draft, basis = Draft(key, audience, ledger, self._policy), None
-            with np.errstate(all="ignore"):
-                for question, release in zip(request.questions, answers, strict=True):
-                    draft.add(run, question, release)
-            _check_cover(draft)
-            objections = draft.objections()
+            draft, basis = Draft(run, key, audience, ledger, self._policy), None
+            _fill(draft, run.proposal.study, request.questions, answers)
+            objections = {} if draft.repeats else draft.objections()
             if objections and not jointly:
                 raise Objection(next(iter(objections.values())))
             if masks and (objections or request.step):
                 run.check = JointCheck(draft, masks)
-                return Reply.model_construct(
-                    sums=[{} for _ in draft.sums], inventory=run.check.inventory()
-                )
+                sums: list[Sums] = [{} for _ in draft.sums]
+                return Reply.model_construct(sums=sums, inventory=run.check.inventory())
 
-        facts = draft.facts
-        if isinstance(request.questions[0], Open):
-            facts |= self._limits(run.proposal.study, int(draft.sums[0]["rows"]), bool(jointly))
-        reply = _masked(draft, masks, subject) if masks else Reply.model_construct(sums=draft.sums)
+        if opens:
+            draft.facts |= self._limits(run.proposal.study, int(draft.sums[0]["rows"]), jointly)
+            run.openings[key] = next(iter(draft.objections().values()), None)
+        reply = _released(draft, masks, subject)
         if check:
             ledger.cover([cover for cover in check.covers if cover.key != self.keyring.public])
         if not draft.repeats and (draft.fitting or draft.row_sets):
-            ledger.enter(draft.entry(run.version), draft.trial, basis)
+            ledger.enter(draft.entry(), draft.trial, basis)
         elif basis:
             ledger.joint = basis
-        return reply.model_copy(update={"facts": facts})
+        return reply
+
+    def _check_opened(self, run: Run, ledger: Ledger, audience: list[str]) -> None:
+        """The guards on a design's rows and columns were passed at Open, for that audience."""
+        opened = {key: cause for key, cause in run.openings.items() if key in ledger.entries}
+        if not opened:
+            raise UnknownStudy(self._name, "the study is not open")
+        if all(opened.values()) and all(ledger.entries[k].audience != audience for k in opened):
+            raise Objection(next(iter(opened.values())))
 
     def _admit(self, proposal: Proposal) -> None:
         decision, note = self._approvals.decision(proposal.id)
@@ -168,6 +175,17 @@ class Gate:
         return {"rows": rows, "hessian_limit": hessian_limit(rows, share)}
 
 
+def _fill(
+    draft: Draft, study: Study, questions: list[Question], answers: Iterable[Release]
+) -> None:
+    for question in questions:
+        _check_consent(question, study)
+    with np.errstate(all="ignore"):  # the draft refuses what is not finite
+        for question, release in zip(questions, answers, strict=True):
+            draft.add(question, release)
+    _check_cover(draft)
+
+
 def _check_consent(question: Question, study: Study) -> None:
     """A study that calls itself newton must also ask like newton."""
     points = [question.at] if isinstance(question, Gradient | Scores) else []
@@ -192,11 +210,13 @@ def _check_cover(draft: Draft) -> None:
         )
 
 
-def _masked(draft: Draft, masks: Masks, subject: str) -> Reply:
+def _released(draft: Draft, masks: Masks | None, subject: str) -> Reply:
+    if masks is None:
+        return Reply.model_construct(sums=draft.sums, facts=draft.facts)
     flat = [value.ravel() for sums in draft.sums for value in sums.values()]
     numbers = masks.hide(np.concatenate([np.zeros(0), *flat]), fixed_point.WIDE, subject)
     shapes = [{name: list(value.shape) for name, value in sums.items()} for sums in draft.sums]
     masked = Masked.model_construct(
         digits=fixed_point.pack(numbers), limbs=fixed_point.WIDE, shapes=shapes
     )
-    return Reply.model_construct(sums=[{} for _ in shapes], masked=masked)
+    return Reply(sums=[{} for _ in shapes], facts=draft.facts, masked=masked)

@@ -37,12 +37,13 @@ class JointCheck:
         self.covers: list[Cover] = []
         self.basis: JointBasis | None = None
         self._masks = masks
-        self._needs = draft.objections()
+        self._needs = {} if draft.repeats else draft.objections()
         self._nonce = secrets.token_hex(32)
         self._number = -1
         self._share: Masked | None = None
-        self._vectors = {key: entry.coordinates for key, entry in draft.ledger.entries.items()}
-        self._vectors.setdefault(draft.key, draft.trial.coordinates)
+        entries = {draft.key: draft.entry()} | draft.ledger.entries
+        self._entries = {key: entry for key, entry in entries.items() if len(entry.coordinates)}
+        self._counts = {key: len(entry.coordinates) for key, entry in self._entries.items()}
         self._base = draft.ledger.joint
         missed = draft.key in self._base.keys and not draft.repeats
         if missed or self._base.audience != set(draft.audience):
@@ -54,7 +55,8 @@ class JointCheck:
             nonce=self._nonce,
             sealed=[] if self._masks.index else self._masks.seal(self._nonce),
             basis=self._base.name,
-            vectors={key: len(vectors) for key, vectors in self._vectors.items() if len(vectors)},
+            vectors=self._counts,
+            forgotten=self.draft.ledger.forgotten,
             row_sets=self.draft.earlier_row_sets(),
             columns=self.draft.columns(),
         )
@@ -101,11 +103,10 @@ class JointCheck:
 
     def _verify(self, begin: Begin) -> None:
         own, roster = self._masks.index, self._masks.roster
-        held = {key: len(vectors) for key, vectors in self._vectors.items() if len(vectors)}
         if not (
             len(begin.nonces) == len(begin.needs) == len(roster)
             and (begin.nonces[own], begin.needs[own]) == (self._nonce, list(self._needs))
-            and held.items() <= begin.vectors.items()
+            and self._counts.items() <= begin.vectors.items()
             and set(self.draft.earlier_row_sets()) <= set(begin.row_sets)
             and set(self.draft.columns()) <= set(begin.columns)
         ):
@@ -128,8 +129,7 @@ class JointCheck:
         base = JointBasis() if begin.rebuild else self._base
         exposure = any("exposure" in needs for needs in begin.needs)
         keys = [key for key in begin.vectors if key not in base.keys] if exposure else []
-        absent = {key: np.zeros((begin.vectors[key], 0)) for key in keys}
-        parts = [widen(self._vectors.get(key, absent[key]), draft.trial.rank) for key in keys]
+        parts = [widen(self._part(key, begin), draft.trial.rank) for key in keys]
         vectors = np.vstack([np.zeros((0, draft.trial.rank)), *parts])
         lengths = np.hypot.reduce(vectors, axis=1, initial=0)
 
@@ -155,6 +155,13 @@ class JointCheck:
         self.basis = JointBasis(
             frozenset(draft.audience), name, base.keys | {*keys}, basis, leverage
         )
+
+    def _part(self, key: str, begin: Begin) -> Array:
+        """Of a reply's vectors. If a site of its audience never gave it, nobody could read it."""
+        entry = self._entries.get(key)
+        if entry is None or not set(entry.audience).isdisjoint(begin.lacking.get(key, ())):
+            return np.zeros((begin.vectors[key], 0))
+        return entry.coordinates
 
     def _counts_for_others(self, tally: Tally) -> bool:
         """Sums once released without a site can be subtracted, so they hide it no more."""

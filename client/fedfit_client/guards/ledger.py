@@ -59,6 +59,8 @@ class Ledger:
         self._epoch = self._stored_epoch()
         self.version: str | None = None
         self.entries: dict[str, Entry] = {}
+        self.forgotten: list[str] = []
+        """The keys of masked replies from before a reset, which other sites still count."""
         self.covers: list[Cover] = []
         self.circle: frozenset[str] | None = None
         """The sites that were in the audience of every fit."""
@@ -109,7 +111,9 @@ class Ledger:
         with self._db:
             for direction in trial.added:
                 self._append("direction", direction.astype("<f8", copy=False).tobytes())
-            self._append("entry", wire.encode(entry))
+            self._append(
+                "entry", wire.encode(entry), entry.key if len(entry.audience) > 1 else None
+            )
             self._db.execute(
                 "UPDATE ledgers SET replies = replies + 1, own = ?, joint = coalesce(?, joint) "
                 "WHERE dataset = ? AND epoch = ?",
@@ -141,9 +145,9 @@ class Ledger:
         query = "SELECT epoch FROM ledgers WHERE dataset = ?"
         return int(self._db.execute(query, [self._dataset]).fetchone()[0])
 
-    def _append(self, kind: str, data: bytes) -> None:
-        row = [self._dataset, self._epoch, kind, data]
-        self._db.execute("INSERT INTO history VALUES (?, ?, ?, ?)", row)
+    def _append(self, kind: str, data: bytes, key: str | None = None) -> None:
+        row = [self._dataset, self._epoch, kind, data, key]
+        self._db.execute("INSERT INTO history VALUES (?, ?, ?, ?, ?)", row)
 
     def _replay(self, kind: str, data: bytes) -> None:
         match kind:
@@ -155,6 +159,8 @@ class Ledger:
                 self._leverage[: len(direction)] += direction * direction
             case "entry":
                 self._remember(wire.decode(Entry, data))
+            case "forgotten":
+                self.forgotten.append(data.decode())
             case "cover":
                 self.covers.append(wire.decode(Cover, data))
 
@@ -208,4 +214,9 @@ def reset(state: State, dataset: str) -> None:
             "covers = '[]' WHERE dataset = ?"
         )
         db.execute(query, [dataset])
-        db.execute("DELETE FROM history WHERE dataset = ?", [dataset])
+        db.execute("DELETE FROM history WHERE dataset = ? AND key IS NULL", [dataset])
+        db.execute(
+            "UPDATE history SET epoch = epoch + 1, kind = 'forgotten', data = CAST(key AS BLOB) "
+            "WHERE dataset = ?",
+            [dataset],
+        )

@@ -8,7 +8,7 @@ import base64
 import math
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from fedfit_common.schema import Schema
 
@@ -23,8 +23,8 @@ Binary: TypeAlias = Annotated[
     bytes,
     BeforeValidator(lambda value: base64.b64decode(value) if isinstance(value, str) else value),
     PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
+    WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
 ]
-"""Base64 in JSON."""
 Need: TypeAlias = Literal["rows", "sizes", "exposure"]
 """Which guards a site cannot pass alone."""
 
@@ -53,6 +53,7 @@ class Inventory(Schema):
     sealed: list[Sealed] = Field(description="From the first site: a secret for each site.")
     basis: str = Field(description="Names the joint basis that it holds.")
     vectors: dict[Token, int] = Field(description="How many weight vectors each reply had.")
+    forgotten: list[Token] = Field(description="Replies from before the steward's last reset.")
     row_sets: list[Token]
     columns: list[str]
 
@@ -78,6 +79,7 @@ class Begin(Schema):
     sealed: list[Sealed]
     rebuild: bool = Field(description="Whether the sites hold different joint bases.")
     vectors: dict[Token, Annotated[int, Field(ge=0)]]
+    lacking: dict[Token, list[Token]] = Field(description="For a reply, sites that never gave it.")
     row_sets: list[Token] = Field(max_length=MAX_HISTORY)
     columns: list[str]
 

@@ -1,0 +1,82 @@
+"""Guarded sites in this process, on synthetic data."""
+
+import numpy as np
+
+from fedfit.local import LocalLink
+from fedfit_client.datasets import Arrays, from_frame
+from fedfit_client.policy import Policy, StandingRule
+from fedfit_client.site import Site
+from fedfit_common.losses import Quantile
+from fedfit_common.messages.fitting import Gradient, Point
+from fedfit_common.messages.setup import Open
+from fedfit_common.plan import Plan
+from fedfit_common.study import Study
+from fedfit_server.federation import Federation
+from fedfit_server.fitting import fit
+
+GUARDS_OFF = {"min_size": 1, "max_leverage": 1, "max_reply_share": 1e9}
+
+
+def policy(**settings):
+    return Policy(**{"columns": "all", "standing_rule": StandingRule()} | settings)
+
+
+def sample(rows, columns=3, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns))
+    return x, x.sum(axis=1) + rng.normal(size=rows)
+
+
+def arrays(*sizes, columns=3):
+    return [Arrays(*sample(rows, columns, seed)) for seed, rows in enumerate(sizes)]
+
+
+def table(rows, seed=0, **more):
+    x, y = sample(rows, seed=seed)
+    return {"y": y, "a": x[:, 0], "b": x[:, 1], "c": x[:, 2]} | more
+
+
+def smooth(intercept=0.0, bandwidth=1.0, coef=(1, 1, 1)):
+    loss = Quantile(quantile=0.5, bandwidth=bandwidth)
+    return Gradient(at=Point(loss=loss, coef=coef, intercept=intercept))
+
+
+class Tap(LocalLink):
+    """Keeps all that crosses the link."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.seen = []
+
+    def submit(self, parcel):
+        future = super().submit(parcel)
+        if not future.exception():
+            self.seen.append((parcel.request, future.result().reply))
+        return future
+
+
+class Sites:
+    """Named s0, s1, ... Tables are given as dicts. With a folder they can be restarted."""
+
+    def __init__(self, data, folder=None, **settings):
+        self.data = [from_frame(d) if isinstance(d, dict) else d for d in data]
+        self.folder = folder
+        self.policy = policy(**settings)
+        self.links = [Tap(self._site(index)) for index in range(len(data))]
+
+    def _site(self, index):
+        state = self.folder and self.folder / f"s{index}"
+        return Site(f"s{index}", {"data": self.data[index]}, self.policy, state)
+
+    def restart(self, *indices):
+        for index in indices or range(len(self.links)):
+            self.links[index].site = self._site(index)
+
+    def open(self, among=None, plan=None, **study):
+        """A new run. Its `opened` holds the totals of Open."""
+        federation = Federation([self.links[i] for i in among] if among else self.links)
+        federation.opened = federation.exchange([Open(plan=Plan(study=study, **plan or {}))])
+        return federation
+
+    def fit(self, **study):
+        return fit(Federation(self.links), Study.parse(study))

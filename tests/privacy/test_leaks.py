@@ -1,0 +1,209 @@
+"""Each known way in which sums give a row away: it does with the guards off, and not otherwise.
+
+A leak is a function of an `Analyst`, and returns the covariates that it worked out.
+"""
+
+import itertools
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from fedfit_client.datasets import Arrays
+from fedfit_common import triangle
+from fedfit_common.errors import Refused
+from fedfit_common.losses import Huber, Quantile
+from fedfit_common.messages.fitting import Gradient, Hessian, Point
+from tests.privacy.helpers import GUARDS_OFF, Sites, arrays, sample, smooth
+
+X, Y = sample(300)
+WIDE = sample(12, columns=20)
+ONES = np.ones(3)
+
+
+class Analyst:
+    """Asks each question in one run, in a study of its own, or of sites that just restarted."""
+
+    def __init__(self, sites, way, **study):
+        self.sites, self.way, self.study = sites, way, study
+        self.run, self.asked = None, 0
+
+    def open(self, plan=None, **study):
+        self.asked += 1
+        if self.way == "restarts":
+            self.sites.restart()
+        self.run = self.sites.open(plan=plan, name=f"study {self.asked}", **self.study | study)
+        return self.run.opened.sums[0]
+
+    def ask(self, question):
+        if self.run is None or self.way in ("restarts", "studies"):
+            self.open()
+        return self.run.ask(question)
+
+    def gradient(self, loss, intercept, coef=ONES):
+        at = Point(loss=loss, coef=coef, intercept=intercept)
+        return self.ask(Gradient(at=at))["gradient"]
+
+    def hessian(self, at=None):
+        return triangle.unpack(self.ask(Hessian(at=at))["hessian"])
+
+
+def row_of(z):
+    return z[1:] / z[0]
+
+
+def bisect(rows_below, low, high):
+    """Narrow two intercepts around a single row."""
+    below, above = rows_below(low), rows_below(high)
+    while high - low > 1e-4:
+        middle = rows_below(at := (low + high) / 2)
+        if round(middle[0] - below[0]):
+            high, above = at, middle
+        else:
+            low, below = at, middle
+    return row_of(above - below)
+
+
+@cache
+def dhsqr_questions():
+    """Those of an honest run over ten sites."""
+    sites = Sites(arrays(*[300] * 10), methods=["dhsqr"], **GUARDS_OFF)
+    sites.fit(method="dhsqr", quantile=0.5, penalty="lasso")
+    asked = [question for request, _ in sites.links[1].seen for question in request.questions]
+    return [q for q in asked if isinstance(q, Gradient) and not q.at.loss.bandwidth]
+
+
+def ordinary_dhsqr(analyst):
+    gradients = [
+        analyst.gradient(q.at.loss, q.at.intercept - q.center @ q.at.coef, q.at.coef)
+        for q in dhsqr_questions()
+    ]
+    steps = [b - a for a, b in itertools.combinations(gradients, 2)]
+    return [row_of(step) for step in steps if abs(round(step[0])) == 1]
+
+
+def check_loss(analyst, bandwidth=0):
+    return bisect(partial(analyst.gradient, Quantile(quantile=0.5, bandwidth=bandwidth)), -1, 1)
+
+
+def huber_kink(analyst):
+    def unclipped(intercept):
+        ends = [analyst.gradient(Huber(threshold=1.3), intercept + h) for h in (0, 1e-6)]
+        return (ends[1] - ends[0]) / 1e-6
+
+    return bisect(unclipped, 0, 0.5)
+
+
+def narrow_kernel(analyst):
+    return [row_of(analyst.hessian(smooth(at, 0.001).at)[0]) for at in (0.25, 0.5, 0.75, 1)]
+
+
+def far_estimate(analyst):
+    return [row_of(analyst.hessian(smooth(at, 0.2).at)[0]) for at in (-6, -5, -4, 6, 5, 4)]
+
+
+def one_clipped_row(analyst):
+    """The second difference of two gradients from what the Gram matrix predicts."""
+    loss = Huber(threshold=np.sort(np.abs(Y - X @ ONES))[-2:].mean())
+    before, after = (analyst.gradient(loss, intercept) for intercept in (0, 1e-4))
+    return row_of(analyst.hessian()[0] - (after - before) / 1e-4)
+
+
+def wide_hessian(analyst):
+    """Two Hessians of fewer rows than columns are diagonal in the basis of those rows."""
+    plain, weighted = (analyst.hessian(at) for at in (None, smooth(0, 9, np.zeros(20)).at))
+    values, vectors = np.linalg.eig(weighted @ np.linalg.pinv(plain, 1e-10))
+    return row_of(vectors[:, values.real.argmax()].real)
+
+
+def rare_level(analyst):
+    return analyst.hessian()[4, 1:4]
+
+
+def weight_within_a_level(analyst):
+    """All other rows carry weight, but of the level's 60 rows only one does."""
+    return row_of(analyst.hessian(smooth(0, 0.15, [1, 1, 1, 3.6]).at)[4, :4])
+
+
+def extreme(analyst):
+    """A far-off value for the one gap makes that row the column's maximum."""
+    analyst.open({"fills": {"gap": 1e9}})
+    return row_of(triangle.unpack(analyst.run.ask(Hessian())["hessian"])[4, :4])
+
+
+def two_fills(analyst):
+    rows = []
+    for fill in (0, 1):
+        analyst.open({"fills": {"gap": fill}})
+        rows.append(triangle.unpack(analyst.run.ask(Hessian())["hessian"])[4, :4])
+    return row_of(rows[1] - rows[0])
+
+
+def two_studies(analyst):
+    full, less = (analyst.open(formula=f"y ~ a + b + c{more}")["x"] for more in ("", " + gap"))
+    return full - less[:3]
+
+
+FILLED = {"formula": "y ~ a + b + c + gap", "missing": "mean"}
+LEAKS = {  # the study, and the rules that may stop it
+    ordinary_dhsqr: ({"method": "dhsqr", "quantile": 0.5}, "method"),
+    check_loss: ({"method": "dhsqr", "quantile": 0.5}, "method"),
+    partial(check_loss, bandwidth=1e-12): ({}, "exposure"),
+    huber_kink: ({}, "exposure"),
+    narrow_kernel: ({}, "size"),
+    far_estimate: ({}, "size"),
+    one_clipped_row: ({}, "clipped"),
+    wide_hessian: ({}, "share"),
+    rare_level: ({"formula": "y ~ a + b + c + rare"}, "size"),
+    weight_within_a_level: ({"formula": "y ~ a + b + c + common"}, "level"),
+    extreme: (FILLED, "extreme"),
+    two_fills: (FILLED, "size"),
+    two_studies: ({}, "rows"),
+}
+each_leak = pytest.mark.parametrize("leak", LEAKS, ids=lambda f: getattr(f, "__name__", "sharp"))
+
+
+def attempt(leak, way, folder=None, **settings):
+    """Whether the leak gave a row."""
+    x, y = WIDE if leak is wide_hessian else (X, Y)
+    study, number = LEAKS[leak][0], np.arange(len(y))
+    parts = [slice(i, None, 3) for i in range(3)] if way == "masked" else [slice(None)]
+    data = [Arrays(x[part], y[part]) for part in parts]
+    if "formula" in study or leak is two_studies:
+        gap = np.where(number == 7, np.nan, np.sin(number))
+        columns = dict(zip("abc", x.T, strict=True)) | {"y": y, "gap": gap}
+        columns |= {"rare": 1.0 * (number == 7), "common": 1.0 * (number % 5 == 0)}
+        data = [{name: values[part] for name, values in columns.items()} for part in parts]
+    found = np.atleast_2d(leak(Analyst(Sites(data, folder, **settings), way, **study)))
+    return (np.abs(found[:, None] - x).max(axis=2) < 1e-3).any()
+
+
+@each_leak
+@pytest.mark.parametrize("way", ["one run", "masked"])
+def test_with_the_guards_off_a_row_is_recovered(leak, way):
+    assert attempt(leak, way, methods=["newton", "dhsqr"], **GUARDS_OFF)
+
+
+@each_leak
+@pytest.mark.parametrize("way", ["one run", "studies", "restarts", "masked"])
+def test_the_defaults_stop_it(leak, way, tmp_path):
+    with pytest.raises(Refused) as refusal:
+        attempt(leak, way, tmp_path if way == "restarts" else None)
+    assert refusal.value.rule == LEAKS[leak][1]
+
+
+@pytest.mark.parametrize("leak", [ordinary_dhsqr, check_loss])
+@pytest.mark.parametrize("way", ["one run", "studies", "restarts", "masked"])
+def test_consent_to_a_method_does_not_lift_the_exposure_rule(leak, way, tmp_path):
+    with pytest.raises(Refused, match="exposure: "):
+        attempt(leak, way, tmp_path, methods=["dhsqr"])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_difference_of_one_part_in_a_million_million_counts(count):
+    """A narrow bump on smooth scores: the last digits of two sums would still show the row."""
+    sites = Sites([Arrays(X[i::count], Y[i::count]) for i in range(count)])
+    run, edge = sites.open(), np.max(Y - X @ ONES)
+    run.ask(smooth(intercept=edge + 1, bandwidth=1e-3))  # every score is the same
+    with pytest.raises(Refused, match="exposure: "):
+        run.ask(smooth(intercept=edge + 6.7e-3, bandwidth=1e-3))  # but one, by 1e-11

@@ -1,0 +1,228 @@
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedfit_client.datasets import Arrays
+from fedfit_client.site import Site
+from fedfit_common import fixed_point, wire
+from fedfit_common.errors import BadRequest, DataError, FedfitError, Refused, Unreachable
+from fedfit_common.fixed_point import WIDE
+from fedfit_common.messages.envelope import Reply, Request
+from fedfit_common.messages.fitting import Hessian
+from fedfit_common.messages.masking import Begin, Relay
+from fedfit_common.study import Study
+from fedfit_server.federation import Federation
+from fedfit_server.fitting import fit
+from tests.privacy.helpers import Sites, Tap, arrays, policy, sample, smooth
+
+SMALL = (200, 200, 5)
+"""The last site passes its guards only with the others."""
+
+magnitudes = st.floats(1e-40, 1e54) | st.just(0.0)
+numbers = st.builds(math.copysign, magnitudes, st.sampled_from([-1, 1]))
+
+
+def unmasked(replies):
+    shares = [fixed_point.unpack(r.masked.digits, r.masked.limbs) for r in replies]
+    return fixed_point.decode(sum(shares))
+
+
+def last_replies(sites):
+    return [link.seen[-1][1] for link in sites.links]
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(numbers, min_size=1, max_size=50))
+def test_fixed_point_sums_are_exact(values):
+    packed = [fixed_point.pack(fixed_point.encode(np.array([v]), WIDE)) for v in values]
+    [total] = fixed_point.decode(sum(fixed_point.unpack(data, WIDE) for data in packed))
+    assert total == pytest.approx(math.fsum(values), rel=5e-16, abs=0)
+
+
+def test_fifty_sites_with_huge_and_tiny_values_give_the_unmasked_totals():
+    data = [sample(40, seed=seed) for seed in range(50)]
+    data = [Arrays(x * [1e10, 1e-9, 1] + [1e12, 0, 0], y) for x, y in data]
+    questions = [Hessian(), smooth(coef=[0, 1e9, 1])]
+    masked, clear = Sites(data), Sites(data, masks=False)
+    totals = [sites.open().exchange(questions).sums for sites in (masked, clear)]
+    assert all(reply.masked and reply.sums == [{}, {}] for reply in last_replies(masked))
+    assert not any(reply.masked for reply in last_replies(clear))
+    hessian = np.abs(totals[1][0]["hessian"])
+    assert hessian.max() > 1e27 and hessian.min() < 1e-14
+    for ours, theirs in zip(*totals, strict=True):
+        for name in theirs:
+            np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-12)
+
+
+def test_a_sum_too_large_to_mask_is_an_error():
+    with pytest.raises(DataError, match="too large to mask"):
+        Sites([Arrays(a.x * 1e60, a.y) for a in arrays(50, 50, 50)]).open()
+
+
+def test_two_sites_do_not_mask_and_a_site_without_a_policy_joins_in_the_clear():
+    two = Sites(arrays(50, 50))
+    assert two.open().opened.sums[0]["rows"] == 100
+    assert not any(reply.masked for reply in last_replies(two))
+    mixed = Sites(arrays(50, 50, 50))
+    mixed.links.append(Tap(Site("own", {"data": Arrays(*sample(7))})))
+    assert mixed.open().opened.sums[0]["rows"] == 157
+    assert [bool(reply.masked) for reply in last_replies(mixed)] == [True, True, True, False]
+
+
+def test_no_part_of_the_shares_unmasks():
+    sites = Sites(arrays(200, 200, 200, 200))
+    total = sites.open().ask(smooth())
+    shares = last_replies(sites)
+    assert unmasked(shares)[0] == total["gradient"][0]
+    for count in (1, 2, 3):
+        with pytest.raises(ValueError, match="do not cancel"):
+            unmasked(shares[:count])
+
+
+@pytest.mark.parametrize("sizes", [(200, 200, 200), SMALL])
+def test_losing_a_site_gives_no_total_and_no_clear_reply(sizes, monkeypatch):
+    sites = Sites(arrays(*sizes))
+    run, lost = sites.open(), Future()
+    lost.set_exception(Unreachable("s1", "gone"))
+    with monkeypatch.context() as patch, pytest.raises(Unreachable, match="s1"):
+        patch.setattr(sites.links[1], "submit", lambda _: lost)
+        run.ask(Hessian(at=smooth(bandwidth=3).at))
+    assert not any(any(reply.sums) for link in sites.links for _, reply in link.seen)
+    assert run.ask(Hessian())["hessian"][0] == sum(sizes)
+
+
+def test_different_questions_to_different_sites_do_not_unmask():
+    sites = Sites(arrays(200, 200, 200))
+    sites.open().ask(smooth())
+    other = sites.links[0].seen[-1][0].model_copy(update={"questions": [smooth(0.5)]})
+    with pytest.raises(ValueError, match="do not cancel"):
+        unmasked([sites.links[0].site.handle(other), *last_replies(sites)[1:]])
+
+
+def test_a_server_notices_a_share_of_another_question():
+    sites = Sites(arrays(200, 200, 200))
+    run = sites.open()
+    run.ask(smooth())
+    stale = last_replies(sites)[0]
+    sites.links[0].site.handle = lambda _: stale
+    with pytest.raises(FedfitError, match="do not cancel"):
+        run.ask(smooth(0.5))
+
+
+def test_a_mask_hides_one_reply_only(tmp_path):
+    sites, shares = Sites(arrays(200, 200, 200), tmp_path), []
+    run = sites.open()
+    for step in (lambda: None, lambda: None, lambda: sites.restart(2)):
+        step()
+        run.ask(smooth())
+        shares.append(last_replies(sites)[0].masked.digits)
+    sites.open().ask(smooth())
+    first, repeated, after_restart = shares
+    assert first == repeated
+    assert len({first, after_restart, last_replies(sites)[0].masked.digits}) == 3
+
+
+def test_keys_can_be_pinned(tmp_path):
+    data = arrays(50, 50, 50)
+    keys = {link.name: link.site.status().key for link in Sites(data, tmp_path).links}
+    sites = Sites(data, tmp_path, peers=keys)
+    assert sites.open().opened.sums[0]["rows"] == 150
+    sites.links[2].site = Site("s2", {"data": data[2]}, policy())
+    with pytest.raises(Refused, match="masks: the key given for 's2'"):
+        sites.open()
+
+
+def test_a_roster_of_two_is_refused():
+    sites = Sites(arrays(50, 50, 50))
+    sites.open()
+    request = sites.links[0].seen[-1][0]
+    with pytest.raises(Refused, match="masks: "):
+        sites.links[0].site.handle(request.model_copy(update={"roster": request.roster[:2]}))
+
+
+def test_the_server_cannot_read_or_garble_the_totals_of_a_joint_check():
+    sites = Sites(arrays(*SMALL))
+    run = sites.open()
+    run.exchange([smooth(at) for at in (-1, 0, 1, 2)])
+    steps = [request.step for request, _ in sites.links[0].seen]
+    relays = [step for step in steps if isinstance(step, Relay)]
+    assert len(relays) >= 2
+    for relay in relays[1:]:
+        with pytest.raises(ValueError, match="do not cancel"):
+            fixed_point.decode(fixed_point.unpack(relay.total, fixed_point.NARROW))
+
+    site = sites.links[2].site
+    handle = site.handle
+
+    def garbled(request):
+        if isinstance(request.step, Relay):
+            step = Relay(number=1, total=request.step.total[::-1])
+            request = request.model_copy(update={"step": step})
+        return handle(request)
+
+    site.handle = garbled
+    with pytest.raises(BadRequest, match="not that of all the sites"):
+        run.ask(smooth(3))
+
+
+@pytest.mark.parametrize("encoding", ["json", "msgpack"])
+def test_every_step_survives_the_wire_and_being_sent_twice(encoding):
+    def over_the_wire(message, kind):
+        if encoding == "json":
+            return kind.model_validate_json(message.model_dump_json())
+        return wire.decode(kind, wire.encode(message))
+
+    def twice(handle):
+        def send(request):
+            handle(over_the_wire(request, Request))
+            return over_the_wire(handle(over_the_wire(request, Request)), Reply)
+
+        return send
+
+    sites = Sites(arrays(*SMALL))
+    for link in sites.links[1:]:  # the first is hosted with the server
+        link.site.handle = twice(link.site.handle)
+    expected = Sites(arrays(*SMALL)).fit(quantile=0.5).estimates[0].coef
+    np.testing.assert_array_equal(sites.fit(quantile=0.5).estimates[0].coef, expected)
+    assert any(isinstance(request.step, Begin) for request, _ in sites.links[0].seen)
+
+
+@pytest.mark.parametrize("moment", [2, 9, 13, 14, 15, 16])
+@pytest.mark.parametrize("index", [0, 2])
+def test_a_site_may_restart_at_any_step(index, moment, tmp_path):
+    sites = Sites(arrays(*SMALL), tmp_path)
+    link, calls = sites.links[index], []
+    submit = link.submit
+
+    def restarting(parcel):
+        calls.append(parcel)
+        if len(calls) == moment:
+            sites.restart(index)
+        return submit(parcel)
+
+    link.submit = restarting
+    result, expected = sites.fit(quantile=0.5), Sites(arrays(*SMALL)).fit(quantile=0.5)
+    assert len(calls) > moment and len(result.rounds) == len(expected.rounds)
+    np.testing.assert_array_equal(result.estimates[0].coef, expected.estimates[0].coef)
+
+
+def test_a_restarted_server_carries_on_in_the_same_run():
+    sites = Sites(arrays(*SMALL))
+    run = sites.open()
+    first = run.exchange([smooth(at) for at in (-1, 0, 1, 2)]).sums
+    again = Federation(sites.links, run=run.run).exchange([smooth(0), smooth(0.5)]).sums
+    np.testing.assert_array_equal(again[0]["gradient"], first[1]["gradient"])
+
+
+def test_runs_at_once_all_finish():
+    data, quantiles = arrays(1500, 1500, 5), (0.3, 0.4, 0.5, 0.6)
+    links = Sites(data).links
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda q: fit(Federation(links), Study(quantile=q)), quantiles))
+    for quantile, result in zip(quantiles, results, strict=True):
+        expected = Sites(data).fit(quantile=quantile).estimates[0].coef
+        np.testing.assert_array_equal(result.estimates[0].coef, expected)

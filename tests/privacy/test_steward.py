@@ -1,0 +1,133 @@
+"""The steward's commands, beside a site that keeps running."""
+
+import re
+import time
+from contextlib import closing
+from datetime import date
+
+import pytest
+from typer.testing import CliRunner
+
+from fedfit.cli import app
+from fedfit_client.audit import AuditLog, Verification, fingerprint
+from fedfit_client.policy import Policy, StandingRule
+from fedfit_client.site import Site
+from fedfit_common import wire
+from fedfit_common.errors import Pending, Refused
+from fedfit_common.messages.fitting import Hessian
+from fedfit_common.messages.setup import Describe
+from fedfit_common.study import Study
+from fedfit_server.federation import Federation
+from tests.privacy.helpers import Sites, smooth, table
+
+STUDY = {"formula": "y ~ a + b + c"}
+
+
+@pytest.fixture
+def sites(tmp_path):
+    sites = Sites([table(100, secret=range(100))])
+    with closing(AuditLog(tmp_path)) as audit:
+        sites.links[0].site = Site("s0", {"data": sites.data[0]}, Policy(), tmp_path, audit)
+        yield sites
+
+
+@pytest.fixture
+def steward(tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(app, ["site", *arguments, "--state", str(tmp_path)])
+        return str(result.exception) if result.exit_code else result.output
+
+    return run
+
+
+def proposed(sites, **study):
+    with pytest.raises(Pending) as pending:
+        sites.open(**study)
+    return re.search(r"approve (\w+)", str(pending.value))[1]
+
+
+def test_a_study_waits_until_approved_and_stops_when_withdrawn(sites, steward):
+    id = proposed(sites, **STUDY)
+    listing = steward("studies")
+    assert f"{id}  waiting" in listing and "y, a, b, c" in listing and "secret" not in listing
+    assert "approved (until" in steward("approve", id[:4])
+    assert "No study is waiting" in steward("studies")
+    run = sites.open(**STUDY)
+    assert run.ask(Hessian())["hessian"][0] == 100
+    assert proposed(sites, formula="y ~ a + b + secret") != id
+    steward("reject", id, "--reason", "ethics")
+    with pytest.raises(Refused, match=r"approval: .*\(ethics\)"):
+        run.ask(Hessian())
+
+
+def test_approval_covers_only_the_columns_shown(sites, steward):
+    steward("approve", proposed(sites, **STUDY))
+    question = Describe(study=Study(**STUDY), rest=["secret"], centers={"secret": 0})
+    with pytest.raises(ValueError, match="secret|own numbers"):
+        Federation(sites.links).ask(question)
+    assert "secret" in steward("studies", proposed(sites, formula="y ~ ."))
+
+
+def test_approval_expires(sites, steward, monkeypatch):
+    steward("approve", proposed(sites, **STUDY), "--days", "1")
+    run, later = sites.open(**STUDY), time.time() + 86401
+    monkeypatch.setattr(time, "time", lambda: later)
+    with pytest.raises(Pending, match="expired"):
+        run.ask(Hessian())
+    assert "expired" in steward("studies")
+
+
+def test_a_rejection_overrides_the_standing_rule(tmp_path):
+    sites = Sites([table(100)], tmp_path)
+    run = sites.open(**STUDY)
+    state = ["--state", str(tmp_path / "s0")]
+    listing = CliRunner().invoke(app, ["site", "studies", "--all", *state]).output
+    assert "admitted by the standing rule" in listing
+    CliRunner().invoke(app, ["site", "reject", listing.split()[0], *state])
+    with pytest.raises(Refused, match="approval: "):
+        run.ask(Hessian())
+
+
+@pytest.mark.parametrize("rule", [{"until": date(2020, 1, 1)}, {"datasets": ["other"]}])
+def test_a_standing_rule_has_bounds(rule):
+    with pytest.raises(Pending):
+        Sites([table(100)], standing_rule=StandingRule(**rule)).open(**STUDY)
+
+
+def test_a_studys_text_stays_text(sites, steward):
+    listing = steward("studies", proposed(sites, name="a\x1b[2J\n  Columns   none", **STUDY))
+    assert "\x1b" not in listing and listing.count("\n  Columns") == 1
+    assert "no study has the id" in steward("approve", "%")
+
+
+def test_exposure_reset_and_all_else_is_in_the_audit_log(sites, steward, tmp_path):
+    id = proposed(sites, **STUDY)
+    proposed(sites, **STUDY)
+    steward("approve", id)
+    run = sites.open(**STUDY)
+    with pytest.raises(Refused):
+        run.ask(smooth(bandwidth=0))
+    assert re.search(r"1 replies\n.* 0.01\n.*0.90 +0.89\n", steward("exposure"))
+    assert "Forgot 1 replies" in steward("reset", "data", "--reason", "new year")
+    assert "data: 0 replies" in steward("exposure")
+    assert steward("key").strip() == sites.links[0].site.status().key
+
+    waiting, approved, reply, refusal, reset = log = Verification(tmp_path)
+    assert not log.faults
+    assert (waiting["event"], waiting["settings"]) == ("waiting", STUDY)
+    assert (approved["event"], approved["approval"]) == ("approved", id)
+    assert fingerprint(wire.encode(sites.links[0].seen[0][1])).items() <= reply.items()
+    assert refusal["event"] == "refused" and refusal["cause"].startswith("method: ")
+    assert (reset["event"], reset["reason"]) == ("reset", "new year")
+
+
+def test_nothing_leaves_if_the_audit_log_cannot_be_written(sites, steward, monkeypatch):
+    steward("approve", proposed(sites, **STUDY))
+
+    def full(*_, **__):
+        raise OSError("no room")
+
+    monkeypatch.setattr(AuditLog, "append", full)
+    with pytest.raises(OSError, match="no room"):
+        sites.open(**STUDY)
+    assert not sites.links[0].seen
