@@ -50,8 +50,9 @@ def sites(module_services, coordinator):
 
 @pytest.fixture
 def run(sites, coordinator):
-    def run(second_round=None, study=STUDY, **courier):
-        """`second_round` is called just before the second fitting round."""
+    def run(second_round=None, study=STUDY, patience=None, on_wait=None):
+        """`second_round` is called just before the second fitting round, when `patience` begins."""
+        courier = Courier(on_wait=on_wait)
 
         class Interrupting(Journal):
             fitted = 0
@@ -59,10 +60,11 @@ def run(sites, coordinator):
             def record(self, round, totals):
                 self.fitted += round.phase == "fit"
                 if second_round and round.phase == "fit" and self.fitted == 1:
+                    courier.patience = patience or courier.patience
                     second_round()
 
         links = [coordinator.link(name) for name in sites]
-        return fit(Federation(links, journal=Interrupting(), courier=Courier(**courier)), study)
+        return fit(Federation(links, journal=Interrupting(), courier=courier), study)
 
     return run
 
@@ -106,7 +108,8 @@ def test_a_fitting_round_costs_the_same_few_bytes_whatever_the_rows(run, sites):
 def test_a_site_that_dies_is_named_and_one_that_returns_goes_on(run, sites, kind):
     with pytest.raises(Unreachable, match=f"site {kind}: .*gave up"):
         run(sites[kind].kill, patience=Patience(outage=0.3))
-    undisturbed = (sites[kind].start(), run())[1]
+    sites[kind].start()
+    undisturbed = run()
 
     waits = []
     result = run(lambda: (sites[kind].kill(), sites[kind].start()), on_wait=waits.append)
@@ -177,3 +180,4 @@ def test_sites_stop_cleanly(run, sites):
         assert (last["event"], log.faults) == ("stopped", [])
         assert last["hash"] in site.log
         assert "error" not in {json.loads(line)["level"] for line in site.log.splitlines()}
+        site.start()

@@ -1,7 +1,6 @@
 """Puts a site together from its settings, and serves it until it is stopped."""
 
 import asyncio
-import gc
 import logging
 import signal
 import sys
@@ -75,7 +74,6 @@ def run(settings: SiteSettings) -> None:
             log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})
 
         threadpool_limits(settings.threads or (1 if _small(settings.data.values()) else None))
-        gc.freeze()  # what was imported and loaded need not be scanned at each collection
         serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings)
 
 

@@ -1,5 +1,6 @@
 """Runs an ASGI application on uvicorn until a signal stops it."""
 
+import gc
 import logging
 import signal
 import socket
@@ -82,6 +83,7 @@ def serve(
     with _listen(settings) as listener:
         bound = settings.model_copy(update={"port": listener.getsockname()[1]})
         log.info("listening", extra={"url": bound.origin})
+        gc.freeze()  # what is loaded stays, so collections need not pause a round to walk it
         server.run([listener])
     log.info("stopped")
 
