@@ -87,6 +87,10 @@ services:
       FEDFIT_SERVER_PORT: "8000"
       FEDFIT_SERVER_TLS_CERT: /tls/server.pem
       FEDFIT_SERVER_TLS_KEY: /tls/server.key
+      # For `docker compose exec server fedfit server ...`
+      FEDFIT_SERVER: https://127.0.0.1:8000
+      FEDFIT_CA: /public/ca.pem
+      FEDFIT_TOKEN_FILE: /state/admin.token
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["server-state:/state", "tls:/tls:ro", "public:/public:ro"]
     healthcheck:

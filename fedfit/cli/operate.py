@@ -1,5 +1,6 @@
 """The operator's commands, which call a running server."""
 
+import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Option
 
+from fedfit.cli.options import Ca, Token
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
@@ -19,10 +21,8 @@ app.add_typer(token_app, name="token")
 
 Url = Annotated[
     str | None,
-    Option("--server", envvar="FEDFIT_SERVER", help="[default: the server in this folder]"),
+    Option("--server", envvar="FEDFIT_SERVER", help="[default: that of FEDFIT_SERVER_PORT and _STATE]"),
 ]
-Secret = Annotated[str | None, Option("--token", help="Or set FEDFIT_TOKEN or FEDFIT_TOKEN_FILE.")]
-Ca = Annotated[Path | None, Option("--ca", help="The server's authority. Or set FEDFIT_CA.")]
 
 
 @app.command()
@@ -30,7 +30,7 @@ def invite(
     name: str,
     hours: Annotated[float | None, Option(help="Until it expires.  [default: 168]")] = None,
     url: Url = None,
-    token: Secret = None,
+    token: Token = None,
     ca: Ca = None,
 ) -> None:
     """Print a one-time code, with which a steward enrols the site NAME."""
@@ -49,7 +49,7 @@ def register(
     address: str,
     site_token: Annotated[str, Option(envvar="FEDFIT_SITE_TOKEN", prompt=True, hide_input=True)],
     url: Url = None,
-    token: Secret = None,
+    token: Token = None,
     ca: Ca = None,
 ) -> None:
     """Enrol a site that is already serving at ADDRESS, by its token."""
@@ -57,7 +57,7 @@ def register(
 
 
 @app.command()
-def sites(url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def sites(url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """List the sites."""
     rows = [
         (
@@ -77,14 +77,14 @@ def sites(url: Url = None, token: Secret = None, ca: Ca = None) -> None:
 
 
 @app.command()
-def revoke(name: str, url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def revoke(name: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """Remove a site, or withdraw its invitation."""
     _connect(url, token, ca).revoke(name)
 
 
 @app.command()
 def runs(
-    limit: int = 20, offset: int = 0, url: Url = None, token: Secret = None, ca: Ca = None
+    limit: int = 20, offset: int = 0, url: Url = None, token: Token = None, ca: Ca = None
 ) -> None:
     """List the runs, newest first."""
     rows = [
@@ -103,13 +103,13 @@ def runs(
 
 
 @app.command()
-def cancel(run: str, url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def cancel(run: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """Stop a run, keeping its rounds."""
     _connect(url, token, ca).cancel(run)
 
 
 @app.command()
-def resume(run: str, url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def resume(run: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """Go on with a stopped or cancelled run."""
     _connect(url, token, ca).resume(run)
 
@@ -119,7 +119,7 @@ def rerun(
     run: str,
     without: Annotated[list[str] | None, Option(help="A site to leave out. Repeatable.")] = None,
     url: Url = None,
-    token: Secret = None,
+    token: Token = None,
     ca: Ca = None,
 ) -> None:
     """Submit a run's settings as a new study, and print its id."""
@@ -131,7 +131,7 @@ def result(
     run: str,
     out: Annotated[Path | None, Option(help="Save the model here.")] = None,
     url: Url = None,
-    token: Secret = None,
+    token: Token = None,
     ca: Ca = None,
 ) -> None:
     """Wait for a run to end, and show its result."""
@@ -150,7 +150,7 @@ def create_token(
     name: str,
     role: Literal["read-only", "analyst", "admin"] = "analyst",
     url: Url = None,
-    token: Secret = None,
+    token: Token = None,
     ca: Ca = None,
 ) -> None:
     """Print a new token for NAME. It cannot be shown again."""
@@ -158,7 +158,7 @@ def create_token(
 
 
 @token_app.command("list")
-def list_tokens(url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def list_tokens(url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """List who holds a token."""
     tokens = _connect(url, token, ca).tokens()
     rows = [(t.name, t.role, _time(t.created_at), _time(t.revoked_at)) for t in tokens]
@@ -166,7 +166,7 @@ def list_tokens(url: Url = None, token: Secret = None, ca: Ca = None) -> None:
 
 
 @token_app.command("revoke")
-def revoke_token(name: str, url: Url = None, token: Secret = None, ca: Ca = None) -> None:
+def revoke_token(name: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """Refuse NAME's token from now on."""
     _connect(url, token, ca).revoke_token(name)
 
@@ -178,7 +178,7 @@ def _connect(url: str | None, token: str | None, ca: Path | None) -> "Client":
     if url is None:  # the admin's token goes to no server but the one that made it
         settings = Settings.load()
         url, file = settings.origin, settings.state / ADMIN_TOKEN_FILE
-        if not token and file.exists():
+        if file.exists() and not (token or {"FEDFIT_TOKEN", "FEDFIT_TOKEN_FILE"} & {*os.environ}):
             token = file.read_text("utf-8")
     return connect(url, token, ca=ca)
 

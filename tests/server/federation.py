@@ -10,8 +10,10 @@ import httpx
 import numpy as np
 import pandas as pd
 import uvicorn
+from typer.testing import CliRunner
 
 import fedfit
+from fedfit.cli import app
 from fedfit.local import LocalLink, fit_local
 from fedfit_client.datasets import from_frame
 from fedfit_client.site import Site
@@ -75,12 +77,14 @@ def serving(coordinator):
 
     Tests enrol made-up addresses here, so no REST link sends anything.
     """
+
+    def cut_off(link, call):
+        call.fail(Unreachable(link.name, "it is cut off"))
+
     server = uvicorn.Server(uvicorn.Config(create_app(coordinator), log_config=None))
     headers = {"authorization": f"Bearer {ADMIN}"}
     with (
-        patch.object(
-            RestLink, "_send", lambda link, call: call.fail(Unreachable(link.name, "off"))
-        ),
+        patch.object(RestLink, "_send", cut_off),
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -103,6 +107,15 @@ def start_server(services, *arguments, env=None):
     )
     server.arguments += ["--state", server.state]
     return server.start().ready()
+
+
+def operate(*arguments, env=None):
+    """The output of a `fedfit server` command, run in this process."""
+    done = CliRunner().invoke(
+        app, ["server", *map(str, arguments)], env=env, catch_exceptions=False
+    )
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 def connect(server):

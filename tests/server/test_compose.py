@@ -70,7 +70,7 @@ class Container:
         }
         given = {k: self._local(v) for k, v in service.get("environment", {}).items() if v}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self._options = {
+        self.options = {
             "env": environment(given | {"PATH": path, "TMPDIR": str(self.root)}),
             "cwd": self.root / "state",
         }
@@ -78,7 +78,7 @@ class Container:
         self.log = self.root / "log"
         with self.log.open("w") as log:
             command = [self._local(word) for word in service["command"]]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, **self._options)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, **self.options)
         engine.callback(self.process.wait)
         engine.callback(self.process.kill)
 
@@ -93,7 +93,7 @@ class Container:
         if '"listening"' not in self.log.read_text():  # spares the checks that would fail
             return False
         command = [self._local(word) for word in self._check[1:]]
-        return subprocess.run(command, capture_output=True, **self._options).returncode == 0
+        return subprocess.run(command, capture_output=True, **self.options).returncode == 0
 
     def _local(self, text):
         def translate(match):
@@ -136,9 +136,9 @@ def test_compose_up_gives_a_finished_run_and_a_hospital_can_join(tmp_path):
 
         hospital = shutil.copytree(tmp_path / "public", tmp_path / "hospital")
         shutil.copy(tmp_path / "lakeview-data" / "stays.csv", hospital)
-        token = (tmp_path / "server-state" / "admin.token").read_text()
-        url = f"https://127.0.0.1:{engine.port}"
-        with fedfit.connect(url, token, ca=hospital / "ca.pem") as client:
+        inside = containers["server"].options["env"]
+        token = Path(inside["FEDFIT_TOKEN_FILE"]).read_text()
+        with fedfit.connect(inside["FEDFIT_SERVER"], token, ca=inside["FEDFIT_CA"]) as client:
             joining = resolved(
                 "docker-compose.site.yml",
                 SITE_FOLDER=str(hospital),

@@ -1,6 +1,7 @@
 """Real processes, struck in the middle of a run, still give the undisturbed run's answer."""
 
 import json
+import math
 import random
 import threading
 import time
@@ -20,6 +21,7 @@ from tests.server.federation import (
     STUDY,
     coefficients,
     connect,
+    operate,
     pooled,
     start_server,
     table,
@@ -27,7 +29,7 @@ from tests.server.federation import (
     wait_online,
 )
 from tests.server.relay import Relay
-from tests.support import PATIENCE, TOKEN, fedfit, wait_until
+from tests.support import PATIENCE, TOKEN, wait_until
 
 # One group, so that under xdist these share their processes.
 pytestmark = pytest.mark.xdist_group("failures")
@@ -35,32 +37,35 @@ pytestmark = pytest.mark.xdist_group("failures")
 FAULTS = ("kill server", "kill site", "freeze site", "cut connection")
 
 
-class Tripwire:
-    """Counts the chunks that pass the relays, and holds up a chosen one."""
+class Turnstile:
+    """Counts the chunks that come to the relays, and holds up all beyond a limit."""
 
     def __init__(self):
-        self.count, self._at = 0, None
-        self._lock = threading.Lock()
+        self.count, self._limit = 0, math.inf
+        self._changed = threading.Condition()
 
     def __call__(self):
-        with self._lock:
-            self.count += 1
-            hit = self.count == self._at
-        if hit:
-            self._reached.set()
-            self._released.wait(PATIENCE)
+        with self._changed:
+            self.count = number = self.count + 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: number <= self._limit, PATIENCE)
+
+    def allow(self, limit):
+        with self._changed:
+            self._limit = limit
+            self._changed.notify_all()
 
     @contextmanager
-    def holding(self, chunk, start):
-        self._reached, self._released = threading.Event(), threading.Event()
-        self.count, self._at = 0, chunk
+    def holding(self, limit, start):
+        self.count = 0
+        self.allow(limit)
         try:
             started = start()
-            assert self._reached.wait(PATIENCE)
+            with self._changed:
+                assert self._changed.wait_for(lambda: self.count > limit, PATIENCE)
             yield started
         finally:
-            self._at = None
-            self._released.set()
+            self.allow(math.inf)
 
 
 class Seen(Journal):
@@ -74,7 +79,7 @@ class Seen(Journal):
 @pytest.fixture(scope="module")
 def world(module_services):
     """Sites `rest` and `dialled` are reached through relays; `direct` makes the sums masked."""
-    services, wire = module_services, Tripwire()
+    services, wire = module_services, Turnstile()
     files = [table_file(services.folder, seed) for seed in range(3)]
     sites = {"rest": services.site("rest", files[0], policy=POLICY)}
     env = {"FEDFIT_SERVER_HEARTBEAT_SECONDS": "600"}
@@ -130,12 +135,12 @@ def test_a_fault_at_a_random_moment_changes_nothing(world, trial):
     fault, name = FAULTS[trial % 4], ("rest", "dialled")[(trial + trial // 4) % 2]
     victim = world.server if fault == "kill server" else world.sites[name]
     with ThreadPoolExecutor() as threads:
-        moment = rng.randint(1, int(0.85 * world.chunks))
-        with world.wire.holding(moment, lambda: client.submit(STUDY).id) as id:
-            # The other sites and the server go on meanwhile, as far as they can.
-            time.sleep(rng.uniform(0, 0.01))
+        last = int(0.85 * world.chunks)  # the run moves freely when struck, but cannot finish
+        with world.wire.holding(rng.randrange(last), lambda: client.submit(STUDY).id) as id:
             following = threads.submit(client.wait, id, seen)
             assert client.run(id).active
+            world.wire.allow(last)
+            time.sleep(rng.uniform(0, 0.03))
             if fault == "cut connection":
                 world.relays[name].cut()
             elif fault == "freeze site":
@@ -175,21 +180,17 @@ def test_a_clean_shutdown_leaves_the_run_to_the_next_start(world):
 
 
 def test_the_operator_cancels_resumes_and_lists_from_the_command_line(world, tmp_path):
-    def operate(*arguments):
-        done = fedfit(
-            "server", *arguments, "--server", world.server.url, env={"FEDFIT_TOKEN": ADMIN}
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+    def run(*arguments):
+        return operate(*arguments, "--server", world.server.url, "--token", ADMIN)
 
     with halfway(world) as id:
-        operate("cancel", id)
-    assert operate("runs").splitlines()[1].split()[:2] == [id, "cancelled"]
+        run("cancel", id)
+    assert run("runs").splitlines()[1].split()[:2] == [id, "cancelled"]
     world.client.resume(id)
-    assert "Intercept" in operate("result", id, "--out", tmp_path / "model.json")
+    assert "Intercept" in run("result", id, "--out", tmp_path / "model.json")
     with pytest.raises(Conflict):
         world.client.cancel(id)
-    assert [line.split()[:3] for line in operate("sites").splitlines()[1:]] == [
+    assert [line.split()[:3] for line in run("sites").splitlines()[1:]] == [
         ["dialled", "online", "dial-in"],
         ["direct", "online", "dial-in"],
         ["rest", "online", world.relays["rest"].url],

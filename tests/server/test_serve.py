@@ -1,0 +1,59 @@
+"""A server set up from a file, holding a site of its own, and run from its own folder."""
+
+import pytest
+from numpy.testing import assert_allclose
+
+import fedfit
+from fedfit_client.approval import Approvals
+from fedfit_client.state import State
+from fedfit_common.errors import Forbidden, Pending, ServerError, SettingsError, Unidentified
+from tests.server.federation import STUDY, coefficients, operate, pooled, table_file
+
+
+def test_the_lead_site_is_guarded_and_the_operator_needs_no_token(services):
+    table_file(services.folder, 0)
+    (services.folder / "policy.toml").write_text('columns = "all"')
+    (services.folder / "server.toml").write_text(
+        'state = "home"\nlead_data = ["0/data.csv"]\nlead_policy = "policy.toml"\nlead_name = "no"'
+    )
+    server = services.add(
+        "server",
+        *("server", "serve", "--config", "server.toml"),
+        env={"FEDFIT_SERVER_LEAD_NAME": "ours"},
+    )
+    server.start().ready()
+    home = services.folder / "home"
+    here = {"FEDFIT_SERVER_STATE": str(home), "FEDFIT_SERVER_PORT": str(server.port)}
+    assert operate("sites", env=here).splitlines()[1].split()[:3] == ["ours", "online", "hosted"]
+
+    with fedfit.connect(server.url, operate("token", "create", "ann", env=here)) as ann:
+        with pytest.raises(Pending, match=r"site ours: .* can be resumed"):
+            ann.fit(STUDY)
+        state = State(home / "lead")
+        approvals = Approvals(state)
+        approvals.decide(approvals.all()[0].id, "approved")
+        model = ann.wait(ann.resume(ann.runs().runs[0].id).id)
+        assert isinstance(model, fedfit.Model) and model.result.guarded
+        assert_allclose(coefficients(model.result), coefficients(pooled(STUDY, [0])), atol=1e-3)
+        with pytest.raises(Forbidden, match="needs the role admin"):
+            ann.invite("a friend")
+        operate("token", "revoke", "ann", env=here)
+        with pytest.raises(Unidentified):
+            ann.sites()
+
+    with fedfit.connect(server.url, operate("recover-admin", "spare", env=here)) as admin:
+        for name in ("..", "a/b c?#%41", "line\u2028break"):
+            admin.invite(name)
+            admin.revoke(name)
+        assert [site.state for site in admin.sites()].count("revoked") == 3
+        assert server.stop() == 0
+        with pytest.raises(ServerError, match=f"cannot reach {server.url}"):
+            admin.sites()
+
+
+def test_connecting_needs_something_like_a_token(monkeypatch):
+    monkeypatch.delenv("FEDFIT_TOKEN", raising=False)
+    monkeypatch.delenv("FEDFIT_TOKEN_FILE", raising=False)
+    for token, cause in [(None, "needs a token"), ("two words" * 3, "not a token")]:
+        with pytest.raises(SettingsError, match=cause):
+            fedfit.connect("https://server.invalid", token)
