@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fedfit_client.guards import basis, joint_basis, ledger
@@ -37,8 +37,9 @@ def joint(vectors, sites=3):
     return np.hstack(bases)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.integers(0, 999), st.lists(st.integers(0, 11), min_size=1, max_size=80))
+@example(1, [0, 7, 7, 3, 11, 7, 7, 0] * 10)
 def test_nearly_collinear_vectors_span_their_differences(seed, exponents):
     """Each vector is the last plus a step of down to 1e-11 of it, and then comes again."""
     rng = np.random.default_rng(seed)
@@ -47,8 +48,8 @@ def test_nearly_collinear_vectors_span_their_differences(seed, exponents):
     vectors = np.repeat(vectors, 2, axis=0) * 10.0 ** rng.integers(-9, 9, (2 * len(steps), 1))
     trial, orthonormal = own(vectors), joint(vectors)
     assert trial.rank == len(orthonormal) == len(steps)
-    np.testing.assert_allclose(trial.leverage, hat(steps), atol=5e-3)
-    np.testing.assert_allclose((orthonormal**2).sum(axis=0), hat(steps), atol=5e-3)
+    np.testing.assert_allclose(trial.leverage, hat(steps), atol=1e-3)
+    np.testing.assert_allclose((orthonormal**2).sum(axis=0), hat(steps), atol=1e-3)
 
 
 def test_a_long_basis_lies_on_disk_and_a_full_one_refuses(tmp_path, monkeypatch):

@@ -63,7 +63,7 @@ def test_a_study_waits_until_approved_and_stops_when_withdrawn(sites, steward):
 def test_approval_covers_only_the_columns_shown(sites, steward):
     steward("approve", proposed(sites, **STUDY))
     question = Describe(study=Study(**STUDY), rest=["secret"], centers={"secret": 0})
-    with pytest.raises(ValueError, match="secret|own numbers"):
+    with pytest.raises(ValueError, match=r"secret|own numbers"):
         Federation(sites.links).ask(question)
     assert "secret" in steward("studies", proposed(sites, formula="y ~ ."))
 

@@ -17,7 +17,7 @@ from fedfit_client.release import Release
 from fedfit_client.runs import Run
 from fedfit_client.state import State
 from fedfit_common import fixed_point
-from fedfit_common.errors import BadRequest, Pending, UnknownStudy
+from fedfit_common.errors import BadRequest, DataError, Pending, UnknownStudy
 from fedfit_common.labels import fold, listing
 from fedfit_common.losses import Quantile
 from fedfit_common.messages.envelope import Facts, Question, Reply, Request, Sums
@@ -56,6 +56,11 @@ class Gate:
                 f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
                 "or ask the steward to add it to `columns`"
             )
+        known = {fold(column) for column in present}
+        if present and (
+            absent := [column for column in study.columns if fold(column) not in known]
+        ):
+            raise DataError(f"there is no column {listing(absent)}; there are {listing(present)}")
         named = {fold(column) for column in study.columns}
         takes_all = study.uses_rest or not study.has_model
         columns = [

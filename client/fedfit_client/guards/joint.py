@@ -131,6 +131,14 @@ class JointCheck:
         keys = [key for key in begin.vectors if key not in base.keys] if exposure else []
         parts = [widen(self._part(key, begin), draft.trial.rank) for key in keys]
         vectors = np.vstack([np.zeros((0, draft.trial.rank)), *parts])
+        if not begin.vectors.keys().isdisjoint(draft.ledger.forgotten):
+            # Without its old weights, this site's new ones would look like cover that they are not.
+            if "exposure" in self._needs:
+                raise Objection(
+                    "exposure: this site's record was reset, but not the other sites'. Ask their "
+                    "stewards to reset too"
+                )
+            vectors[:] = 0
         lengths = np.hypot.reduce(vectors, axis=1, initial=0)
 
         tallies = draft.row_tallies(begin.row_sets, begin.columns) + draft.tallies

@@ -42,24 +42,27 @@ def extend(basis: Array, vectors: Array) -> Generator[Array, Array, Array]:
 
 def _orthonormalise(basis: Array, block: Array) -> Generator[Array, Array, Array]:
     """Cholesky QR, repeated: each pass magnifies what is left of a vector for the next to see."""
-    count, shrunk = len(basis), np.ones(len(block))
+    count = len(basis)
+    negligible = np.full(len(block), TOLERANCE)
     for _ in range(MAX_PASSES):
         gram = yield np.vstack([basis @ block.T, block @ block.T])
         lengths = np.sqrt(np.maximum(gram[count:].diagonal(), 0))
-        new = shrunk * lengths > TOLERANCE
+        new = lengths > negligible
         gram = gram[np.append(np.ones(count, bool), new)][:, new]
-        factor = _cholesky(gram, count)
+        factor = _cholesky(gram, count, negligible[new])
         pivots = factor[count:].diagonal()
         block = block[new] - factor[:count].T @ basis
         for index, pivot in enumerate(pivots):
             block[index] = (block[index] - factor[count:][:index, index] @ block[:index]) / pivot
         if (pivots > lengths[new] / 2).all():
             return block
-        shrunk = shrunk[new] * pivots
+        # A vector that was subtracted from later ones holds part of them, and so must stay.
+        subtracted = np.triu(factor[count:], 1).any(axis=1)
+        negligible = np.where(subtracted, TOLERANCE, negligible[new] / pivots)
     raise Objection("exposure: the sites cannot work out the leverage of these questions")
 
 
-def _cholesky(gram: Array, count: int) -> Array:
+def _cholesky(gram: Array, count: int, negligible: Array) -> Array:
     """The last columns of the upper factor, where the first `count` vectors are orthonormal.
 
     Every site must get the same bits, so this uses no BLAS or LAPACK.
@@ -70,7 +73,7 @@ def _cholesky(gram: Array, count: int) -> Array:
         at = count + index
         row = gram[at, index:] - (factor[:at, index, None] * factor[:at, index:]).sum(axis=0)
         floor = _RESOLVED * _RESOLVED * gram[at, index]
-        if row[0] > floor:
+        if row[0] > max(floor, negligible[index] * negligible[index]):
             factor[at, index:] = row / np.sqrt(row[0])
         else:
             factor[at, index] = np.sqrt(floor)
