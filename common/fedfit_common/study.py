@@ -1,6 +1,7 @@
 """A study: which rows and columns to use, and how to fit them."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,7 @@ from fedfit_common.errors import StudyError
 from fedfit_common.formulas import parser, where
 from fedfit_common.formulas.terms import SITE, Formula
 from fedfit_common.formulas.where import Condition
-from fedfit_common.labels import clean, listing
+from fedfit_common.labels import clean, likeness, listing
 from fedfit_common.options import Options
 from fedfit_common.schema import Schema
 
@@ -165,8 +166,9 @@ class Study(Options):
             return [column for column in self.variables(rest) if column in formula.factors]
         return [self.matrix.rows, *self.matrix.observation] if self.matrix else []
 
-    def merges(self, column: str) -> bool:
-        return self.case_of(column) == "merge"
+    def level_key(self, column: str) -> Callable[[str], str]:
+        """Equal for the labels that are one level of this column."""
+        return likeness if self.case_of(column) == "merge" else str
 
     def case_of(self, column: str) -> Case | None:
         return self.label_case if isinstance(self.label_case, str) else self.label_case.get(column)

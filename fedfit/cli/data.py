@@ -5,44 +5,29 @@ from typing import Annotated
 
 import typer
 
+from fedfit.cli import options
 from fedfit_common.text import printable
 
 StudyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A study, as TOML.")]
-PolicyFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Rehearse under a steward's policy.")
-]
 
 
 def describe(
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="The data, one for each site.")
-    ] = None,
+    files: options.Files = None,
     study: StudyFile = None,
-    split_by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Make a site of each value in this column.")
-    ] = None,
+    split_by: options.SplitBy = None,
     by_site: Annotated[bool, typer.Option(help="Add a column for each site.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    policy: PolicyFile = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="Ask a deployment, in place of files.")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option(help="For the server; better set in FEDFIT_TOKEN.")
-    ] = None,
-    ca: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The authority of the server's certificate.")
-    ] = None,
+    policy: options.PolicyFile = None,
+    server: options.Server = None,
+    token: options.Token = None,
+    ca: options.Ca = None,
 ) -> None:
     """Table 1: counts, means, spreads and missing values, overall and by site.
 
     Of the study's variables on its rows or, without a study, of every column.
     """
-    if bool(files) == bool(server):
-        raise typer.BadParameter("give either data files or --server URL")
-    if server and (split_by or policy):
-        raise typer.BadParameter("--split-by and --policy are for data files, not for --server")
+    options.check_source(files, split_by, policy, server)
     if server:
         from fedfit.remote import connect
 
@@ -59,7 +44,7 @@ def describe(
 def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A data file, or a source file.")],
     study: StudyFile = None,
-    policy: PolicyFile = None,
+    policy: options.PolicyFile = None,
 ) -> None:
     """Show how a file is read, and whether a study can run on it. Nothing leaves this machine."""
     from fedfit import inspection

@@ -125,7 +125,7 @@ def common_levels(study: Study, surveys: Surveys, column: str) -> tuple[str, ...
     """Every level that some site has, in an order that depends on no site. None for a number."""
     lists = [found.levels[column] for found in surveys.values() if column in found.levels]
     levels = ordered(level for levels in lists for level in levels)
-    if study.merges(column):
+    if study.case_of(column) == "merge":
         levels = [spellings[0] for spellings in _alike(levels)]
     return tuple(levels) if lists else None
 

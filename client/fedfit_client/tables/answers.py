@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fedfit_common.study import Study
 
 _MAX_LEVERAGE = 0.9
 _CELLS = 2**24
-_OTHER = -2  # a label that is not among the levels asked for
+_OTHER = -2  # a label that only rows left out have
 
 
 def tell(table: Table, question: TableQuestion, limits: Limits) -> TableRelease:
@@ -53,7 +54,9 @@ class _Teller:
             minimum=self.limits.min_count,
             few=self.few,
         )
-        lost = ~np.isin(self.cohort.observations, self.cohort.observations[self.usable])
+        lost = ~self.usable
+        if self.study.matrix:  # a stray row does not make its observation incomplete
+            lost = ~np.isin(self.cohort.observations, self.cohort.observations[self.usable])
         hidden = self._small(lost)
         sums = {"dropped": 0 if hidden else len(self.cohort.members(lost)[0])}
         sums["dropped_withheld"] = hidden
@@ -65,19 +68,25 @@ class _Teller:
         """Zero for a column that is not filled, so that all sites' sums have one shape."""
         types = self.cohort.selection.types
         filled = [c for c in self.study.fillable(self.rest) if types[c].kind == "number"]
-        sums = {c: self._moments(c, values, 0)[:2] for c, values in self._columns(filled, {})}
+        sums = {}
+        for column, values in self._columns(filled, {}):
+            if (rare := self._rare(values)).any():  # the total would be those patients' values
+                values[rare] = np.nanmedian(values[self.usable])
+            sums[column] = self._moments(column, values, 0)[:2]
         present, total = zip(*(sums.get(column, (0, 0)) for column in variables), strict=True)
         return {"present": list(present), "total": list(total)}
 
     def describe(self, question: Describe) -> TableRelease:
         variables = set(self.study.variables(self.rest))
-        if not (variables >= question.centers.keys() and self._listed(question.levels)):
-            raise StudyError("only the study's own numbers and factors can be described")
+        columns = [*question.centers, *question.levels]
+        if not variables.issuperset(columns) or not all(
+            starmap(self._listed, question.levels.items())
+        ):
+            raise StudyError("only the study's own numbers, and whole factors, can be described")
         for column in question.centers:
             roles.require(self.table, self.cohort.selection, column, ["number", "empty"])
         self.few &= self.limits.min_count > 1  # with no minimum, a zero is a count like any other
         moments, missing, counts = [], [], []
-        columns = [*question.centers, *question.levels]
         for column, values in self._columns(columns, question.levels):
             gaps = values == -1 if column in question.levels else np.isnan(values)
             small = self._small(gaps)
@@ -103,28 +112,37 @@ class _Teller:
             sums |= zip(keys, np.reshape(rows, (-1, len(keys))).T, strict=True)
         return self._release(sums)
 
-    def _listed(self, levels: Mapping[str, Sequence[str]]) -> bool:
-        """Or counts would confirm guesses at labels that a survey does not give."""
-        types, found = self.cohort.selection.types, self.cohort.levels
-        return all(
-            len(found[c]) <= self.limits.max_levels
-            if c in found
-            else c in types and types[c].kind == "empty"
-            for c in levels
-        )
+    def _listed(self, column: str, asked: Sequence[str]) -> bool:
+        """Whether a survey gives the column's levels, and all of them are asked for.
+
+        Counts could otherwise confirm guesses at labels, or go round a withheld count.
+        """
+        if self.cohort.selection.types[column].kind == "empty":
+            return True
+        key, own = self.study.level_key(column), self.cohort.levels.get(column)
+        if own is None or len(own) > self.limits.max_levels:
+            return False
+        return self.few or {*map(key, own)} <= {*map(key, asked)}
 
     def _small(self, rows: np.ndarray) -> bool:
         return 0 < self.cohort.size(rows) < self.limits.min_count
 
-    def _singles_out(self, values: Array) -> bool:
-        """Whether a mean and a spread would give away an outlier, or a rare value's count."""
+    def _rare(self, values: Array) -> np.ndarray:
+        """The rows of the few patients, if they are few, who differ from all the others."""
         present = self.usable & ~np.isnan(values)
         if self.limits.min_count == 1 or not present.any():
+            return np.zeros(len(values), bool)
+        differing: np.ndarray = present & (values != np.median(values[present]))
+        return differing if self._small(differing) else np.zeros(len(values), bool)
+
+    def _singles_out(self, values: Array) -> bool:
+        """Whether a mean and a spread would give away an outlier, or a rare value's count."""
+        x = values[self.usable & ~np.isnan(values)]
+        if self.limits.min_count == 1 or not len(x):
             return False
-        x = values[present]
         squares = (x - x.mean()) ** 2
         dominated = squares.max() > (_MAX_LEVERAGE - 1 / len(x)) * squares.sum()
-        return bool(dominated) or self._small(present & (values != np.median(x)))
+        return bool(dominated or self._rare(values).any())
 
     def _moments(self, column: str, values: Array, center: float) -> tuple[float, float, float]:
         """The count, sum and sum of squares. Too few gaps to count are spread over the rest."""
@@ -139,13 +157,15 @@ class _Teller:
 
     def _counts(self, index: np.ndarray, levels: int) -> list[tuple[int, bool, bool]]:
         """For each level: its rows, whether that is withheld, and whether for being small."""
-        counts = np.bincount(index[self.usable] - _OTHER, minlength=levels + 2)
-        small = np.array([self._small(self.usable & (index == i)) for i in range(_OTHER, levels)])
-        hidden = small | self.few
-        shown = np.flatnonzero(~hidden[2:] & (counts[2:] > 0)) + 2
-        if small.any() and len(shown):  # or the small counts would follow from the total
-            hidden[shown[counts[shown].argmin()]] = True
-        return list(zip(counts * ~hidden, hidden, small & (not self.few), strict=True))[2:]
+        counts = np.bincount(index[self.usable & (index >= 0)], minlength=levels)
+        gaps, *small = (self._small(self.usable & (index == i)) for i in range(-1, levels))
+        if self.few:
+            return [(0, True, False)] * levels
+        hidden = np.array(small, bool)
+        shown = counts[~hidden & (counts > 0)]
+        if (gaps or hidden.any()) and len(shown):  # or the small counts follow from the total
+            hidden |= counts == shown.min()
+        return list(zip(counts * ~hidden, hidden, small, strict=True))
 
     def _columns(
         self, columns: Sequence[str], levels: Mapping[str, tuple[str, ...]]
@@ -181,7 +201,7 @@ def _values(
     chunk, values = criteria.eligible(study, chunk), list[np.ndarray]()
     for column in columns:
         if column in levels:
-            index = level_index(chunk, column, levels[column], study.merges(column))
+            index = level_index(chunk, column, levels[column], study)
             values.append(np.where((index < 0) & chunk.present(column), _OTHER, index))
         elif (np.abs(numbers := chunk.numbers(column)) >= 1e150).any():
             raise DataError(f"column {column!r} holds infinity, or a number too large to square")

@@ -1,12 +1,14 @@
 """A column's cells within one chunk: Arrow floats where that is beyond doubt, else text."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedfit_client.tables import arrow
 from fedfit_common.labels import EXACT_INTEGERS, ISO_DATE, clean, label
 from fedfit_common.schema import Array, Indices
 
@@ -61,28 +63,32 @@ def usable_columns(schema: pa.Schema) -> dict[str, str]:
     }
 
 
-def tidy(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+@cache
+def _markers(missing: tuple[str, ...]) -> pa.Array:
+    return arrow.texts(["", *missing])
+
+
+def tidy(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Trim, mark missing cells as null, and turn plain numbers into floats."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
         floats = cells.cast(pa.float64(), safe=False)
         if pa.types.is_floating(cells.type) or _exact(floats):
-            return floats
+            return arrow.nullify(floats, floats.is_nan())
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if pa.types.is_timestamp(cells.type):
         return pc.replace_substring_regex(text, MIDNIGHT, "")
-    absent = pc.is_in(text, pa.array(["", *missing]))
-    if absent.true_count:
-        text = pc.if_else(absent, None, text)
+    text = arrow.nullify(text, pc.is_in(text, _markers(missing)))
     try:
         text[:32].cast(pa.float64())  # a cast that fails is slow, so try a few cells first
         floats = text.cast(pa.float64())
     except pa.ArrowInvalid:
         return text
     dotted = text.filter(pc.match_substring(text, "."))[:200]
-    in_doubt = len(dotted) and _matches(dotted, ".?").all()
-    return floats if _exact(floats) and not in_doubt else text
+    in_doubt = len(dotted) and not _matches(dotted, ".?").false_count
+    # A NaN here was spelt in a way that does not mean missing, such as the name Nan.
+    return floats if _exact(floats) and not in_doubt and not floats.is_nan().true_count else text
 
 
 def _exact(floats: pa.Array) -> bool:
@@ -90,9 +96,8 @@ def _exact(floats: pa.Array) -> bool:
     return bool((pc.max(pc.abs(floats)).as_py() or 0) < EXACT_INTEGERS)
 
 
-def _matches(text: pa.Array, style: str) -> np.ndarray:
-    found = pc.match_substring_regex(text, f"^(?:{_STYLES[style]})$")
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+def _matches(text: pa.Array, style: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{_STYLES[style]})$")
 
 
 def styles(cells: pa.Array, ids: Indices) -> Styles:
@@ -106,10 +111,10 @@ def styles(cells: pa.Array, ids: Indices) -> Styles:
     left = cells.unique().drop_null()
     for style in _STYLES:
         has = _matches(left, style)
-        if has.any():
-            first = left[int(has.argmax())]
+        if has.true_count:
+            first = left.filter(has)[0]
             found[style] = int(ids[cells.index(first).as_py()]), first.as_py()
-            left = left.filter(~has)
+            left = left.filter(pc.invert(has))
     return found
 
 
@@ -119,17 +124,15 @@ def numbers(cells: pa.Array, decimal: str) -> Array:
         group = "," if decimal == "." else r"\."
         cells = pc.replace_substring_regex(cells, f"{group}|{_GAP}", "")
         cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
-    return np.asarray(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return arrow.vector(cells.cast(pa.float64()), np.nan)
 
 
 def labels(cells: pa.Array, decimal: str | None) -> Labels:
     """`decimal` is given for a column of numbers, so that "1,5" and "1.50" are one level."""
-    if pa.types.is_floating(cells.type):
-        cells = pa.array(numbers(cells, "."), from_pandas=True)  # NaN becomes null
     coded = cells.dictionary_encode()
     values = coded.dictionary.to_pylist()
     if decimal is not None:
         parsed = numbers(coded.dictionary, decimal).tolist()
         values = [x if abs(x) < EXACT_INTEGERS else v for v, x in zip(values, parsed, strict=True)]
-    codes = coded.indices.fill_null(-1).to_numpy().astype(np.int64)
+    codes = arrow.vector(coded.indices.cast(pa.int64()), -1)
     return Labels(codes, [label(value) for value in values])

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from fedfit_client.tables import cells
+from fedfit_client.tables import arrow, cells
 from fedfit_client.tables.kinds import ColumnType
 from fedfit_common.schema import Array, Indices
 
@@ -53,7 +53,7 @@ def span(wanted: Indices, ids: Indices) -> slice:
 
 
 def _take(columns: dict[str, pa.Array], rows: Indices) -> dict[str, pa.Array]:
-    indices = pa.array(rows)
+    indices = arrow.array(rows)
     return {name: column.take(indices) for name, column in columns.items()}
 
 
@@ -72,7 +72,7 @@ class Chunk:
         return replace(self, ids=self.ids[rows], columns=_take(self.columns, rows))
 
     def present(self, name: str) -> np.ndarray:
-        return ~np.asarray(self.columns[name].is_null(nan_is_null=True))
+        return arrow.vector(self.columns[name].is_valid())
 
     def numbers(self, name: str) -> Array:
         return cells.numbers(self.columns[name], self.types[name].decimal)

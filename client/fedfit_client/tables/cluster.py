@@ -4,6 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,6 +24,21 @@ PATIENCE = 600
 """Seconds to wait for one task, as when the cluster has lost all its workers."""
 
 
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+
+    try:
+        yield
+    except (OSError, CancelledError, ClosedClientError, KilledWorker) as error:
+        raise DataError(
+            "its Dask cluster did not finish the work; the steward must check the cluster, "
+            "and restart the site if the scheduler was restarted",
+            repr(error),
+        ) from None
+
+
 class Cluster:
     def __init__(self, address: str) -> None:
         try:
@@ -37,14 +53,10 @@ class Cluster:
 
     def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """In order, so that sums do not depend on which worker is quicker."""
-        from distributed import KilledWorker
-
-        futures = deque(self.client.map(work, items, pure=False))
-        try:
+        with _reporting_failure():
+            futures = deque(self.client.map(work, items, pure=False))
             while futures:
                 yield futures.popleft().result(timeout=PATIENCE)
-        except (OSError, CancelledError, KilledWorker) as error:
-            raise DataError("its Dask cluster did not finish the work", repr(error)) from None
 
     def design(
         self,
@@ -73,7 +85,8 @@ class Cluster:
                 futures.append(self.client.submit(task, pure=False))
             return ClusterBlocks(self, futures)
 
-        return Design.over(blocks, (coder.width,), ids, patients, kept)
+        with _reporting_failure():
+            return Design.over(blocks, (coder.width,), ids, patients, kept)
 
 
 class ClusterBlocks:

@@ -61,4 +61,4 @@ def _compare(comparison: Comparison, names: list[str], study: Study, chunk: Chun
             f"where: column {column!r} spells a label of the criterion in another case. "
             f"{case_advice(column)}"
         )
-    return alike if study.merges(column) else exact
+    return alike if study.case_of(column) == "merge" else exact

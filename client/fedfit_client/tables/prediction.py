@@ -41,7 +41,7 @@ def _matrices(table: Table, selection: Selection, coder: Coder) -> NewRows:
     for chunk in table.chunks(selection):
         placed = cohort.complete(chunk, study.labelled())
         if narrowed:  # the criteria left these rows out of the model's matrix
-            placed &= level_index(chunk, matrix.rows, levels, study.merges(matrix.rows)) >= 0
+            placed &= level_index(chunk, matrix.rows, levels, study) >= 0
         chunk = chunk.take(placed.nonzero()[0])
         codes = chunk.codes(*matrix.observation), chunk.codes(*matrix.observation, matrix.rows)
         pieces.append((chunk.ids, *codes))

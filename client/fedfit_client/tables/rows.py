@@ -10,9 +10,10 @@ from fedfit_client.tables.chunk import Chunk, span
 from fedfit_common.errors import DataError
 from fedfit_common.formulas.coding import Coded
 from fedfit_common.formulas.terms import SITE, Variable
-from fedfit_common.labels import likeness, listing
+from fedfit_common.labels import listing
 from fedfit_common.plan import Plan
 from fedfit_common.schema import Array, Indices
+from fedfit_common.study import Study
 
 _CELLS = 2**19
 
@@ -87,7 +88,7 @@ class Coder:
         return self._index(chunk, column, self.plan.levels[column])
 
     def _index(self, chunk: Chunk, column: str, levels: tuple[str, ...]) -> Indices:
-        index = level_index(chunk, column, levels, self.plan.study.merges(column))
+        index = level_index(chunk, column, levels, self.plan.study)
         if (unknown := (index < 0) & chunk.present(column)).any():
             codes, names = chunk.labels(column)
             row = unknown.argmax()
@@ -98,9 +99,9 @@ class Coder:
         return index
 
 
-def level_index(chunk: Chunk, column: str, levels: tuple[str, ...], merge: bool) -> Indices:
+def level_index(chunk: Chunk, column: str, levels: tuple[str, ...], study: Study) -> Indices:
     """Each row's place among the levels, or -1."""
-    key = likeness if merge else str
+    key = study.level_key(column)
     places = {key(level): place for place, level in enumerate(levels)}
     labels = chunk.labels(column)
     return labels.spread([places.get(key(name), -1) for name in labels.names], -1)

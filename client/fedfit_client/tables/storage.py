@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedfit_client.tables import arrow
 from fedfit_client.tables.chunk import Batch, Part
 from fedfit_common.schema import Array
 
@@ -80,6 +81,8 @@ def store(batches: Iterable[pa.RecordBatch], memory: int = SPOOL_MEMORY) -> tupl
 def _contents(column: pa.Array) -> bytes:
     """Arrow's own buffers may hold stray bytes where cells are null."""
     if pa.types.is_floating(column.type):
-        return bytes(column.to_numpy(zero_copy_only=False).tobytes())
-    as_one_list = pa.ListArray.from_arrays([0, len(column)], column.fill_null(""))
-    return bytes(pc.binary_join(as_one_list, "\0")[0].as_buffer())
+        return arrow.vector(column, np.nan).tobytes()
+    empty, separator = arrow.texts(["", "\0"])
+    ends = arrow.array(np.array([0, len(column)], np.int32))
+    as_one_list = pa.ListArray.from_arrays(ends, column.fill_null(empty))
+    return bytes(pc.binary_join(as_one_list, separator)[0].as_buffer())

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfit_client.tables import cells
+from fedfit_client.tables import arrow, cells
 from fedfit_client.tables.source import Source, setting
 from fedfit_common.errors import DataError
 from fedfit_common.labels import clean, label
@@ -57,13 +57,13 @@ def as_text(value: object) -> str:
 
 
 def text_batch(rows: Sequence[Sequence[object]]) -> pa.RecordBatch:
-    columns = [pa.array(map(as_text, column), pa.string()) for column in zip(*rows, strict=True)]
-    return pa.record_batch(columns, names=[""] * len(columns))
+    columns = [arrow.texts(map(as_text, column)) for column in zip(*rows, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
 
 
 def tidy_batch(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
     columns = [cells.tidy(column, source.missing) for column in batch.columns]
-    return pa.record_batch(columns, names=[""] * len(columns))
+    return pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
 
 
 def data_rows(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator[pa.RecordBatch]:
@@ -87,9 +87,10 @@ def data_rows(batches: Iterable[pa.RecordBatch], source: Source) -> Iterator[pa.
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     def blank(column: pa.Array) -> pa.Array:
-        return pc.equal(pc.utf8_trim_whitespace(column), "")
+        return pc.equal(pc.utf8_trim_whitespace(column), arrow.texts([""])[0])
 
-    if not blank(batch.column(0)).true_count:
+    # In a table of one column, an empty cell is a missing value and keeps its place.
+    if batch.num_columns == 1 or not blank(batch.column(0)).true_count:
         return batch
     return batch.filter(pc.invert(functools.reduce(pc.and_, map(blank, batch.columns))))
 

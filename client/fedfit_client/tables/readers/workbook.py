@@ -1,12 +1,12 @@
 """Excel and OpenDocument workbooks."""
 
+from functools import partial
 from itertools import islice
 
 from python_calamine import (
     CalamineError,
     CalamineSheet,
     CalamineWorkbook,
-    MergedCellsNotSupported,
     SheetVisibleEnum,
 )
 
@@ -23,7 +23,8 @@ MAX_CELLS = 10**8
 def read(name: str, source: Source) -> Table:
     try:
         with CalamineWorkbook.from_path(str(source.path)) as workbook:
-            sheet = _sheet(workbook, source.sheet)
+            merges = not str(source.path).lower().endswith(".ods")  # the library has none there
+            sheet = _sheet(workbook, source.sheet, merges)
     except CalamineError as error:
         raise DataError(f"it cannot be read as a workbook: {error}") from None
     if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > MAX_CELLS:
@@ -32,10 +33,8 @@ def read(name: str, source: Source) -> Table:
     first = islice(rows, source.header or grid.HEADER_WITHIN)
     top = [[grid.as_text(cell) for cell in row] for row in first]
     index = grid.header_row(top, source)
-    for (top_row, left), (bottom, _) in _merged(sheet):
-        if top_row > index and left < len(
-            top[index]
-        ):  # a value merged downwards holds for each row
+    for (top_row, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        if top_row > index and left < len(top[index]):  # merged downwards: it holds for each row
             for row in rows[top_row + 1 : bottom + 1]:
                 row[left] = rows[top_row][left]
     starts = range(index + 1, len(rows), grid.BATCH_ROWS)
@@ -44,18 +43,12 @@ def read(name: str, source: Source) -> Table:
     return Table.of(name, parts, grid.column_names(top[index]), source, digest)
 
 
-def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-    try:
-        return sheet.merged_cell_ranges
-    except MergedCellsNotSupported:  # in OpenDocument
-        return []
-
-
-def _sheet(workbook: CalamineWorkbook, name: str | None) -> CalamineSheet:
+def _sheet(workbook: CalamineWorkbook, name: str | None, merges: bool) -> CalamineSheet:
+    get = partial(workbook.get_sheet_by_name, load_merged_cells=merges)
     if name in workbook.sheet_names:
-        return workbook.get_sheet_by_name(str(name))
+        return get(str(name))
     shown = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    filled = [sheet for sheet in map(workbook.get_sheet_by_name, shown) if sheet.start]
+    filled = [sheet for sheet in map(get, shown) if sheet.start]
     if not filled:
         raise DataError("it is empty")
     tables = [sheet for sheet in filled if min(sheet.height, sheet.width) > 1] or filled
