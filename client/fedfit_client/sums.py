@@ -62,7 +62,7 @@ def _answer_block(
         case Hessian():
             release = _hessian(question, block, shift)
         case Spread():
-            release = _spread(question, block, shift)
+            release = _spread(question, block, shift, guarded)
         case Covariances():
             release = _covariances(question, block, shift, shape)
         case Scores():
@@ -86,10 +86,16 @@ def _sum(terms: Array) -> Array:
     return np.asarray(terms.sum())
 
 
-def _spread(question: Spread, block: Block, shift: Array) -> Release:
-    roots = np.sqrt(np.abs(block.y - question.location))
-    squares = block.squares - shift * (2 * block.sums - len(roots) * shift)
-    return Release({"x": squares, "y": _sum(roots)}, [roots])
+def _spread(question: Spread, block: Block, shift: Array, guarded: bool) -> Release:
+    distance = np.abs(block.y - question.location)
+    squares = block.squares - shift * (2 * block.sums - len(distance) * shift)
+    release = Release({"x": squares, "y": _sum(np.sqrt(np.sqrt(np.sqrt(distance))))})
+    if guarded:
+        # The roots multiply no covariate, so they cannot be combined with a gradient to isolate an
+        # outlier. The risk is a search through many locations, and bounded weights show that too.
+        typical = np.median(distance) if len(distance) else 0
+        release.weights = [distance / np.maximum(distance + typical, 1e-300)]
+    return release
 
 
 def _gradient(question: Gradient, block: Block, shift: Array, guarded: bool) -> Release:
@@ -153,6 +159,7 @@ def _scores(question: Scores, block: Block, shift: Array) -> Release:
 
 def _errors(question: Errors, block: Block, shift: Array) -> Release:
     r = block.residuals(question.at, shift)
-    terms = {"rows": np.ones(len(r)), "squared": r * r, "absolute": np.abs(r)}
-    terms["loss"] = question.at.loss.value(r)
+    terms = {"rows": np.ones(len(r)), "absolute": np.abs(r), "loss": question.at.loss.value(r)}
+    if question.squared:
+        terms["squared"] = r * r
     return Release({name: _sum(term) for name, term in terms.items()}, list(terms.values()))

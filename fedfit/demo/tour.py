@@ -53,7 +53,7 @@ def beijing(source: Path, port: int, stay: bool) -> bool:
         policy = data.copy_file("beijing-policy.toml", folder)
         with _federation(sites, policy, folder, port, stay) as client:
             result = _fit(client, data.copy_file("beijing.toml", folder))
-            if held := result.estimates[0].held_out:
+            if (held := result.estimates[0].held_out) and held.rmse is not None:
                 console.print(
                     f"On {held.rows:,} held-out days, with PM2.5 scaled to [0, 1]: "
                     f"RMSE {held.rmse:.4f}, MAE {held.mae:.4f}."

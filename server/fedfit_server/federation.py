@@ -2,10 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
-from fedfit_common.errors import DataError, StudyError, UnknownStudy
+from fedfit_common.errors import DataError, Refused, StudyError, UnknownStudy
 from fedfit_common.messages.envelope import Question, Request, Sums
 from fedfit_server.links.base import Link
 from fedfit_server.links.courier import Courier
@@ -17,6 +18,9 @@ U = TypeVar("U")
 
 Dialogue: TypeAlias = Generator[list[Question], list[Sums], T]
 """Yields the questions of a round and is sent their totals, so that several can share rounds."""
+
+ROW_RULES = ("exposure", "clipped", "level")
+"""The guards that object to a reply because of a few rows' weights in it."""
 
 
 class Journal:
@@ -52,6 +56,22 @@ class Federation:
         self.rounds: list[Round] = []
         self._opening: tuple[Request, Totals] | None = None
         self._replayed = False
+        self._expected: Collection[str] = ()
+
+    @contextmanager
+    def expecting(self, rules: Collection[str]) -> Iterator[list[Refused]]:
+        """For a method with a way round these rules. Such a refusal ends the block and lands in
+        the list. It is recorded as a round, so that a replay takes the same turn."""
+        refusals: list[Refused] = []
+        self._expected = rules
+        try:
+            yield refusals
+        except Refused as refusal:
+            if refusal.rule not in rules:
+                raise
+            refusals.append(refusal)
+        finally:
+            self._expected = ()
 
     def exchange(self, questions: list[Question], sites: Sequence[str] | None = None) -> Totals:
         """One round, with all sites or the named ones."""
@@ -67,11 +87,19 @@ class Federation:
             self._replayed = False
             start = time.perf_counter()
             links = [link for link in self.links if sites is None or link.name in sites]
-            totals, traffic = self._total(links, request)
+            try:
+                totals, traffic = self._total(links, request)
+            except Refused as refusal:
+                if refusal.rule not in self._expected:
+                    raise
+                totals = Totals(sums=[], refusal=(refusal.site, refusal.cause))
+                traffic = {link.name: Traffic(0, 0, 0) for link in links}
             kinds: list[str] = list(dict.fromkeys(question.kind for question in questions))
             round = Round(number, self.phase, kinds, time.perf_counter() - start, traffic)
             self.journal.record(round, totals)
         self.rounds.append(round)
+        if totals.refusal:
+            raise Refused(*totals.refusal)
         if questions[0].kind == "open":
             self._opening = request, totals
         return totals

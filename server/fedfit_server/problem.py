@@ -17,8 +17,8 @@ from fedfit_common.schema import Array, Indices
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation
 
-# E√|Z| for a standard normal Z.
-_MEAN_ROOT = 0.8222
+# E|Z|^(1/8) for a standard normal Z.
+_MEAN_ROOT = 0.9316
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
     varies = variance > (1e-14 * center) ** 2
     variance = variance * varies
     unit = np.ones(len(center))
-    if study.standardize or study.penalty_for(shape) is None:
+    if len(center) and (study.standardize or study.penalty_for(shape) is None):
         # One unit for each whole column of a matrix, which keeps its rank.
         pooled = variance.reshape(-1, shape[-1]).mean(axis=0)
         unit = np.resize(np.sqrt(np.where(pooled > 0, pooled, 1)), len(center))
-    spread = max((float(sums["y"]) / rows / _MEAN_ROOT) ** 2, 1e-12 * abs(location)) or 1e-12
+    spread = max((float(sums["y"]) / rows / _MEAN_ROOT) ** 8, 1e-12 * abs(location)) or 1e-12
     free = np.append(study.fit_intercept, varies)
     return Problem(
         plan, shape, rows, center, unit, variance / unit**2, free, location, spread, opened.facts

@@ -16,6 +16,8 @@ class Totals(Schema):
     """For each question, added over the sites."""
     facts: dict[str, Facts] = {}
     """By site."""
+    refusal: tuple[str, str] | None = None
+    """In place of sums: the site that refused, and why."""
 
 
 @dataclass(slots=True)

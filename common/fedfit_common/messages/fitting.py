@@ -43,7 +43,7 @@ class DesignQuestion(Schema):
 
 
 class Spread(DesignQuestion):
-    """Sums: `x` (d,) of (x − center)², and `y` of √|y − location|, which no one row dominates."""
+    """Sums: `x` (d,) of (x − center)², and `y` of |y − location|^(1/8), which tames outliers."""
 
     kind: Literal["spread"] = "spread"
     location: float
@@ -95,10 +95,12 @@ class Scores(DesignQuestion):
 
 
 class Errors(DesignQuestion):
-    """Sums over the held-out rows: `rows`, `squared` and `absolute` residuals, and `loss`."""
+    """Sums over the held-out rows: `rows`, `absolute` residuals, `loss` and, unless one outlier
+    would dominate them and they are waived, `squared` residuals."""
 
     kind: Literal["errors"] = "errors"
     at: Point
+    squared: bool = True
 
 
 FittingQuestion: TypeAlias = Spread | Gradient | Hessian | Covariances | Scores | Errors

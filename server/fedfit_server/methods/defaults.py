@@ -5,7 +5,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fedfit_common.losses import Huber
 from fedfit_server.problem import Problem
+
+_TAIL_ROWS = 30
 
 # E |Z|/(|Z| + s) for a standard normal Z, tabulated as log-odds against log(1/s).
 _LOG_RATIOS = np.linspace(-30, 30, 241)
@@ -33,6 +36,22 @@ def threshold(scale: float, rows: int, size: int) -> float:
     `size` is p + q for a low-rank matrix, else the number of coefficients in use.
     """
     return scale * max(0.5 * math.sqrt(rows / (max(size, 1) * math.log(rows + 1))), 1.345)
+
+
+def tail_threshold(scale: float, rows: int) -> float:
+    """The threshold that leaves about 30 normal residuals beyond it. A higher one gains nothing
+    under light tails, and a gradient with one or two rows beyond it gives those rows away."""
+    return scale * max(NormalDist().inv_cdf(max(1 - _TAIL_ROWS / 2 / rows, 0.5)), 1.345)
+
+
+def tail_room(weight: float, threshold: float, rows: int) -> float:
+    """The factor by which a threshold, in scales, can rise and still leave some 30 rows beyond it,
+    given the mean curvature weight there. It is 1 unless the tails are clearly heavy."""
+    beyond = rows * (1 - weight)
+    normal = rows * (1 - float(Huber(threshold=threshold).curvature(_SIZES).mean()))
+    if beyond < max(2 * normal, 4 * _TAIL_ROWS):
+        return 1
+    return math.pow(beyond / (2 * _TAIL_ROWS), 1 / 4)
 
 
 def bandwidth(scale: float, rows: int, size: int) -> float:

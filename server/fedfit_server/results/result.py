@@ -39,7 +39,8 @@ class Tuning(Schema):
 
 class HeldOut(Schema):
     rows: int
-    rmse: float
+    rmse: float | None
+    """None where the sites withheld it."""
     mae: float
     check_loss: float
     """At the estimate's quantile, or the median for other losses."""

@@ -153,7 +153,8 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
         used = np.count_nonzero(estimate.coef)
         facts["Selected"] = f"{used:,} of {count(len(estimate.coef), 'column')}"
     if held := estimate.held_out:
-        errors = f"RMSE {held.rmse:.4g}, MAE {held.mae:.4g}"
+        errors = "" if held.rmse is None else f"RMSE {held.rmse:.4g}, "
+        errors += f"MAE {held.mae:.4g}"
         errors += f", check loss {held.check_loss:.4g}" * (study.loss == "quantile")
         errors += " (response scaled to [0, 1])" * (result.plan.response in study.bounds)
         facts["Held out"] = f"{errors} on {count(held.rows, 'observation')}"

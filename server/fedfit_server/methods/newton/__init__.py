@@ -6,12 +6,17 @@
     sandwich   adds standard errors
 
 All four move a `descent`, which minimises a `surrogate` built from some `curvature`.
+Where a site refuses a question, `concessions` says what to ask in its place.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fedfit_common.errors import StudyError
-from fedfit_server.federation import Federation, together
+from fedfit_server.federation import ROW_RULES, Federation, together
+from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
@@ -23,38 +28,67 @@ from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate
 
 
+def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
+    def stages(courses: list[Course]) -> None:
+        _tune(federation, courses)
+        federation.phase = "fit"
+        federation.hold(together([course.finish() for course in courses]))
+
+    courses = _run(federation, problem, notes, stages)
+    estimates = [course.estimate() for course in courses]
+    wanted = problem.study.standard_errors
+    if not wanted and (wanted is not None or problem.penalty or len(problem.shape) != 1):
+        return estimates
+
+    federation.phase = "inference"
+    with federation.expecting(ROW_RULES) as refusals:
+        outcomes = federation.hold(together([infer(course) for course in courses]))
+    if refusals:
+        outcomes = [f"they would expose a row ({refusals[0]})"] * len(courses)
+    return [
+        estimate.model_copy(update={"no_inference" if isinstance(o, str) else "inference": o})
+        for estimate, o in zip(estimates, outcomes, strict=True)
+    ]
+
+
 def tune(federation: Federation, problem: Problem, notes: list[str]) -> list[Course]:
     """A course for each quantile, with its threshold or bandwidth and its alpha chosen."""
+    return _run(federation, problem, notes, partial(_tune, federation))
+
+
+def _run(
+    federation: Federation,
+    problem: Problem,
+    notes: list[str],
+    stages: Callable[[list[Course]], None],
+) -> list[Course]:
+    """Take courses from the pilot through `stages`, and again more discreetly if a site refuses."""
     if problem.study.bandwidth == 0 and problem.guarded:
         raise StudyError("bandwidth = 0 would single out rows, so it is only for your own data")
     descent = Descent(problem, federation.report)
     pilot = _start(federation, descent)
+    descent = descent if pilot is None else pilot.descent
     notes += _redundant_columns(descent)
-    courses = [Course(descent.fork(), pilot, quantile) for quantile in problem.study.quantiles]
-    federation.phase = "tuning" if problem.cross_validated else "fit"
+    concessions = Concessions()
+    while True:
+        courses = [Course(descent.fork(), pilot, q, concessions) for q in problem.study.quantiles]
+        rules = concessions.answers(courses[0].loss, problem, descent.scale)
+        with federation.expecting(rules) as refusals:
+            stages(courses)
+        if not refusals:
+            notes += concessions.notes()
+            return courses
+        concessions = concessions.after(refusals[0])
+
+
+def _tune(federation: Federation, courses: list[Course]) -> None:
+    tuned = courses[0].problem.cross_validated
+    federation.phase = "tuning" if tuned else "fit"
     federation.hold(together([course.begin() for course in courses]))
-    if problem.cross_validated:
+    if tuned:
         federation.hold(together([cross_validate(course) for course in courses]))
         for course in courses:
             course.descent.rounds = 0
-    return courses
-
-
-def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
-    courses = tune(federation, problem, notes)
-    federation.phase = "fit"
-    federation.hold(together([course.finish() for course in courses]))
-    estimates = [course.estimate() for course in courses]
-
-    wanted = problem.study.standard_errors
-    if wanted or (wanted is None and problem.penalty is None and len(problem.shape) == 1):
-        federation.phase = "inference"
-        outcomes = federation.hold(together([infer(course) for course in courses]))
-        estimates = [
-            estimate.model_copy(update={"no_inference" if isinstance(o, str) else "inference": o})
-            for estimate, o in zip(estimates, outcomes, strict=True)
-        ]
-    return estimates
 
 
 def _start(federation: Federation, descent: Descent) -> Pilot | None:

@@ -8,6 +8,7 @@ from fedfit_common.penalties import Penalty
 from fedfit_common.schema import Array
 from fedfit_server.federation import Dialogue
 from fedfit_server.methods import defaults
+from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
 from fedfit_server.methods.objective import given_width, loss_at, penalty_at
@@ -32,8 +33,11 @@ def tolerance(problem: Problem) -> float:
 
 
 class Course:
-    def __init__(self, descent: Descent, pilot: Pilot | None, quantile: float) -> None:
+    def __init__(
+        self, descent: Descent, pilot: Pilot | None, quantile: float, concessions: Concessions
+    ) -> None:
         self.descent = descent
+        descent.weighted = concessions.weighted
         self.problem = problem = descent.problem
         self.pilot = pilot
         self.quantile = quantile
@@ -43,11 +47,11 @@ class Course:
         self.reason = ""
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
-        self.width = self.goal = given_width(problem) or 0.0
+        self.width = self.goal = self.ceiling = given_width(problem) or 0.0
         if pilot is not None:
-            self._choose_widths(pilot)
+            self._choose_widths(pilot, concessions.threshold_share)
 
-    def _choose_widths(self, pilot: Pilot) -> None:
+    def _choose_widths(self, pilot: Pilot, share: float) -> None:
         """`width` is the threshold or bandwidth to start with, and `goal` the narrowest."""
         problem, scale, given = self.problem, pilot.scale, given_width(self.problem)
         self.width = defaults.bandwidth(scale, problem.rows, pilot.size)
@@ -58,7 +62,8 @@ class Course:
         elif given is None:
             # Where a fair share of rows lie off an exact fit, they are data and not outliers.
             scale = problem.spread if (pilot.off_fit or 0) > 0.15 else scale
-            self.goal = defaults.threshold(scale, problem.rows, pilot.size)
+            self.ceiling = share * defaults.threshold(scale, problem.rows, pilot.size)
+            self.goal = min(self.ceiling, share * defaults.tail_threshold(scale, problem.rows))
         if pilot.off_fit is not None and self.quantile != 0.5:
             self.width = problem.spread / 2
         self.width = max(self.width, self.goal)
@@ -78,6 +83,15 @@ class Course:
                 descent.scale = max(descent.scale, self.width)
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
+        while self.width < self.ceiling:
+            if (
+                factor := defaults.tail_room(
+                    descent.weight, self.width / descent.scale, problem.rows
+                )
+            ) == 1:
+                break
+            self.width = self.goal = min(factor * self.width, self.ceiling)
+            yield from descent.visit(descent.theta, self.loss)
         self.weight = descent.weight
         if self.alpha is None:
             score2 = descent.score2
@@ -106,7 +120,7 @@ class Course:
                 guess = theta + (theta - earlier[1]) * (width - self.width) / (earlier[0] - width)
                 guess *= theta != 0
             earlier = width, theta
-            yield from descent.visit(guess, self.loss, sharp=True)
+            yield from descent.visit(guess, self.loss, sharp=descent.weighted)
             descent.radius = 2 * width
         if earlier is not None:
             tol = min(tol, self._stage_tolerance())

@@ -5,6 +5,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fedfit_common.losses import Loss, Quantile
 from fedfit_common.messages.envelope import Sums
@@ -57,6 +58,7 @@ class Descent:
         self.mean_loss = 0.0
         self.moved = 0.0
         self.rounds = 0
+        self.weighted = True
 
     def fork(self) -> "Descent":
         twin = copy.copy(self)
@@ -75,11 +77,21 @@ class Descent:
         residual = self.scale if self._mostly_linear(self.loss) else score
         return score * residual / 2 + penalty.value(self.theta[1:])
 
-    def visit(self, theta: Array, loss: Loss, *, sharp: bool = False) -> Dialogue[None]:
+    def visit(
+        self, theta: Array, loss: Loss, *, sharp: bool = False, goal: Goal | None = None
+    ) -> Dialogue[None]:
         """Move to theta and take up this loss, whatever becomes of the objective."""
-        sums, fresh = yield from self._ask(theta, loss, None, sharp=sharp, measure=True)
-        self._adopt(theta, loss, sums, fresh if sharp else fresh.plain())
+        problem, probe = self.problem, defaults.probe(self.scale)
+        sums, source = yield from self._ask(
+            theta, loss, goal, sharp, scale=probe, total=not problem.guarded
+        )
+        self.theta, self.loss, self.secants = theta, loss, []
+        self.curvature = source if sharp else source.plain()
+        self.mean_loss = float(sums.get("loss", problem.rows * self.mean_loss)) / problem.rows
+        spread = float(sums["spread"]) / float(sums.get("rows", problem.rows) or 1)
+        self.scale = max(defaults.residual_scale(spread, probe), 1e3 * problem.resolution)
         self.radius = 10 * max(self.scale, self.moved)
+        self._adopt(sums, float(sums["curvature"]) / problem.rows)
 
     def propose(self, penalty: Penalty, tol: float) -> Proposal:
         size = max(self.size(penalty), self.weight * self.problem.resolution**2 / tol)
@@ -103,30 +115,30 @@ class Descent:
                 return Proposal(goal, target, gain, length, gap, complete)
             damping = (damping + bend) * min(1.2 * length / self.radius, 100) - bend
 
-    def attempt(self, proposal: Proposal, loss: Loss, *, sharp: bool = False) -> Dialogue[bool]:
-        """Move to the target, taking up `loss` there, if the present objective falls."""
-        target, goal, same = proposal.target, proposal.goal, loss == self.loss
-        sums, fresh = yield from self._ask(target, loss, goal, sharp=sharp, measure=not same)
-        step, change = target - self.theta, float(sums["change"]) / self.problem.rows
-        gradient = self.problem.gradient(sums["gradient"], self.problem.rows)
+    def attempt(self, proposal: Proposal, *, sharp: bool) -> Dialogue[None]:
+        """Move to the target if the objective falls there. If not, trust the surrogate less."""
+        problem, target, goal = self.problem, proposal.target, proposal.goal
+        baseline = problem.point(self.theta, self.loss)
+        sums, source = yield from self._ask(target, self.loss, goal, sharp, baseline=baseline)
+        step, change = target - self.theta, float(sums["change"]) / problem.rows
+        gradient = problem.gradient(sums["gradient"], problem.rows)
         before, after = float(self.gradient @ step), float(gradient @ step)
-        if same and not before <= change <= after:  # convexity says that rounding spoilt it
+        if not before <= change <= after:  # convexity says that rounding spoilt it
             change = (before + after) / 2
         fall = goal.penalty.value(self.theta[1:]) - goal.penalty.value(target[1:]) - change
+        fetched = source is not self.curvature
         if proposal.gain > goal.precision and fall < 1e-4 * proposal.gain:
             self.radius = proposal.length * max(proposal.gain / (2 * proposal.gain - fall), 0.1)
-            if fresh is not self.curvature:
-                self.curvature, self.secants = fresh.plain(), []
-            return False
+            if fetched:
+                self.curvature, self.secants = source.plain(), []
+            return
         if fall > proposal.gain / 2:
             self.radius = max(self.radius, 3 * proposal.length)
-        secants = [*self.secants[-_SECANTS:], (step, gradient - self.gradient)]
-        kept = same and fresh is self.curvature
-        self.moved = proposal.length
+        secant = step, gradient - self.gradient
+        self.secants = [] if fetched else [*self.secants[-_SECANTS:], secant]
+        self.theta, self.curvature, self.moved = target, source, proposal.length
         self.mean_loss += change
-        self._adopt(target, loss, sums, fresh if sharp or same else fresh.plain())
-        self.secants = secants if kept else []
-        return True
+        self._adopt(sums, source.weight)
 
     def converge(self, penalty: Penalty, tol: float, max_rounds: int) -> Dialogue[Proposal]:
         """The last proposal. Its step is left to the caller, who may take it without a round."""
@@ -138,12 +150,12 @@ class Descent:
                 return proposal
             sharp = self.wants_hessian(self.loss, slow=proposal.gap > previous / 10)
             previous = proposal.gap
-            yield from self.attempt(proposal, self.loss, sharp=sharp)
+            yield from self.attempt(proposal, sharp=sharp)
 
     def wants_hessian(self, loss: Loss, *, slow: bool) -> bool:
         """Row weights matter where most rows have no curvature. Each set of them costs a wide
         Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
-        if not self._mostly_linear(loss):
+        if not self.weighted or not self._mostly_linear(loss):
             return False
         cheap = not self.problem.guarded and isinstance(self.curvature, curvature.WorkingSet)
         return cheap or slow or not self.curvature.sharp
@@ -167,22 +179,13 @@ class Descent:
         return seen if 0.01 * self.weight < seen < 100 * self.weight else self.weight
 
     def _ask(
-        self, theta: Array, loss: Loss, goal: Goal | None, *, sharp: bool, measure: bool
+        self, theta: Array, loss: Loss, goal: Goal | None, sharp: bool, **extras: Any
     ) -> Dialogue[tuple[Sums, curvature.Curvature]]:
         """One round: the gradient at theta, and whatever the curvature needs."""
         problem, at = self.problem, self.problem.point(theta, loss)
 
         def gradient() -> Dialogue[Sums]:
-            [sums] = yield [
-                Gradient(
-                    center=problem.center,
-                    at=at,
-                    baseline=None if goal is None else problem.point(self.theta, self.loss),
-                    scale=defaults.probe(self.scale) if measure else None,
-                    total=measure and not problem.guarded,
-                    fold=self.fold,
-                )
-            ]
+            [sums] = yield [Gradient(center=problem.center, at=at, fold=self.fold, **extras)]
             return sums
 
         fold = None if problem.guarded else self.fold
@@ -190,17 +193,9 @@ class Descent:
         self.rounds += 1
         return (yield from both(gradient(), refresh))
 
-    def _adopt(self, theta: Array, loss: Loss, sums: Sums, source: curvature.Curvature) -> None:
-        problem, rows = self.problem, self.problem.rows
-        self.theta, self.loss, self.curvature, self.secants = theta, loss, source, []
-        self.gradient = problem.gradient(sums["gradient"], rows)
+    def _adopt(self, sums: Sums, weight: float | None) -> None:
+        rows = self.problem.rows
+        self.gradient = self.problem.gradient(sums["gradient"], rows)
         self.score2 = float(sums["score2"]) / rows
-        if "loss" in sums:
-            self.mean_loss = float(sums["loss"]) / rows
-        if "spread" in sums:
-            spread = float(sums["spread"]) / float(sums.get("rows", rows) or 1)
-            scale = defaults.residual_scale(spread, defaults.probe(self.scale))
-            self.scale = max(scale, 1e3 * problem.resolution)
-        weight = float(sums["curvature"]) / rows if "curvature" in sums else source.weight
         if weight is not None:  # where no row has curvature, a little must stand in
             self.weight = max(weight, math.sqrt(self.score2) / (10 * self.scale * rows)) or 1

@@ -1,5 +1,6 @@
 """A rough robust fit that finds the scale of the residuals, from which the settings follow."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from fedfit_server.methods.objective import penalty_at
 
 @dataclass(frozen=True)
 class Pilot:
+    descent: Descent
     proposal: Proposal
     """The step that the fit has yet to take."""
     scale: float
@@ -29,26 +31,31 @@ def pilot_loss(scale: float) -> Quantile:
 
 def locate(descent: Descent) -> Dialogue[Pilot]:
     """Alternate steps and scale estimates, from a descent that has visited `pilot_loss`."""
-    problem, asked = descent.problem, descent.problem.spread
+    problem, guess = descent.problem, descent.problem.spread
     # A lasso's shrinkage would inflate the residuals.
     name = "scad" if problem.penalty in ("lasso", "mcp") else problem.penalty
-    accepted = True
     for left in reversed(range(10 if problem.guarded else 30)):
         alpha = defaults.alpha(problem, descent.score2, problem.rows)
         proposal = descent.propose(penalty_at(problem, name, alpha, descent.weight), 1e-4)
         descent.show(proposal)
-        scale = descent.scale
-        steady = abs(math.log(scale / asked)) < 0.25 and proposal.length < 0.3 * scale
-        # Columns that are only just entering do not move the scale.
-        if (steady and descent.rounds > 2 - 2 * proposal.complete) or not left:
+        scale, short = descent.scale, proposal.length < 0.3 * descent.scale
+        steady = short and abs(math.log(scale / guess)) < 0.25
+        # The first proposal may have had no columns to work with.
+        if (steady and (proposal.complete or descent.rounds > 2)) or not left:
             break
-        loss = pilot_loss(scale) if accepted else descent.loss
-        accepted = yield from descent.attempt(proposal, loss)
-        asked = scale if accepted and loss != pilot_loss(asked) else asked
+        # Ask at the scale that the step should leave. A far wider one would single out the tails.
+        trial = copy.copy(descent)
+        trial.scale = guess = math.sqrt(max(scale**2 - proposal.length**2, (scale / 5) ** 2))
+        trial.moved = proposal.length
+        yield from trial.visit(proposal.target, pilot_loss(guess), goal=proposal.goal)
+        if short or trial.scale < 1.5 * scale:
+            descent = trial
+        else:
+            descent.radius = proposal.length / 3
     size = sum(problem.shape) if name == "nuclear" else 1 + int((proposal.target[1:] != 0).sum())
     if steady and scale > 1e3 * problem.resolution:
-        return Pilot(proposal, scale, size, None)
+        return Pilot(descent, proposal, scale, size, None)
     # At a scale between the two groups of residuals, the spread counts the larger ones.
     at, between = problem.point(descent.theta, descent.loss), math.sqrt(scale * problem.spread)
     [sums] = yield [Gradient(center=problem.center, at=at, scale=between)]
-    return Pilot(proposal, scale, size, float(sums["spread"]) / problem.rows)
+    return Pilot(descent, proposal, scale, size, float(sums["spread"]) / problem.rows)
