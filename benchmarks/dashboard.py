@@ -1,7 +1,7 @@
 """How fast the dashboard serves its pages with 1,000 runs, 100 sites and a 500-round run.
 
 The store is filled with copies of two real fits. A real server process then serves it, and
-keeps checking on its sites, which are all away: that is its busiest state between runs.
+keeps checking on its sites, which are all away.
 """
 
 import os

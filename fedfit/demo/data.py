@@ -64,7 +64,8 @@ def true_matrix() -> Array:
     morning, evening = (np.exp(-0.5 * ((hours - peak) / 3) ** 2) for peak in (6, 18))
     strain = np.array([1.0, 0.8, 0.5, 0.9, 0.0, 0.0, -0.3, 0.0])
     perfusion = np.array([0.0, 0.0, 0.0, 0.3, -0.9, -0.6, -1.0, -0.7])
-    return np.column_stack([morning, evening]) @ np.stack([strain, perfusion]) / 2
+    matrix: Array = (np.outer(morning, strain) + np.outer(evening, perfusion)) / 2
+    return matrix
 
 
 def true_stay_coefficients(quantile: float) -> dict[str, float]:

@@ -99,6 +99,6 @@ def test_a_folder_without_stations_says_where_to_get_them(tmp_path):
 def test_beijing_runs_on_twelve_stations(tmp_path):
     with demo(tmp_path, "beijing", "--data", shared_data("beijing"), processes=13) as process:
         output = process.stdout.read()
-        assert process.wait() == 0
+        assert process.wait() == 0, output
     rmse, mae = map(float, re.search(r"RMSE ([\d.]+), MAE ([\d.]+)\.", output).groups())
     assert rmse <= 0.060 and mae <= 0.042
