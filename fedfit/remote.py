@@ -116,9 +116,10 @@ class Client:
         for update in self.follow(id):
             for round in update.rounds:
                 journal.update(round)
-            if waiting and (why := update.run.why_waiting()) not in (said, ""):
+            why = update.run.why_waiting()
+            if waiting and why and why != said:
                 waiting(why)
-            said = update.run.why_waiting()
+            said = why
         run = update.run
         if run.has_result:
             return Model(self._outlast(lambda: self.result(id)))

@@ -21,7 +21,9 @@ app.add_typer(token_app, name="token")
 
 Url = Annotated[
     str | None,
-    Option("--server", envvar="FEDFIT_SERVER", help="[default: that of FEDFIT_SERVER_PORT and _STATE]"),
+    Option(
+        "--server", envvar="FEDFIT_SERVER", help="[default: that of FEDFIT_SERVER_PORT and _STATE]"
+    ),
 ]
 
 

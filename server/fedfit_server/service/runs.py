@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy.exc import OperationalError
 
@@ -31,6 +32,11 @@ WIND_DOWN_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
+class _Job(NamedTuple):
+    attempt: Attempt
+    future: Future[None]
+
+
 class Runs:
     def __init__(self, store: RunStore, settings: Settings, changes: Changes, sites: Sites) -> None:
         self._store = store
@@ -40,7 +46,7 @@ class Runs:
             settings.attempt_seconds, settings.outage_seconds, settings.approval_seconds
         )
         self._threads = ThreadPoolExecutor(settings.max_runs, "run")
-        self._under_way: dict[str, tuple[Attempt, Future[None]]] = {}
+        self._under_way: dict[str, _Job] = {}
         self._steering = threading.Lock()
         self._closing = threading.Event()
 
@@ -111,9 +117,9 @@ class Runs:
         with self._steering:
             if not self._store.move(self.get(id).id, "cancelled"):
                 raise Conflict(f"run {id} is not under way: its state is {self.get(id).state}")
-            if under_way := self._under_way.get(id):
-                under_way[0].courier.cancel()
-                under_way[1].cancel()
+            if job := self._under_way.get(id):
+                job.attempt.courier.cancel()
+                job.future.cancel()
         log.info("run cancelled", extra={"run": id})
         self._changes.notify(id)
         return self.get(id)
@@ -122,8 +128,8 @@ class Runs:
         with self._steering:
             if not (run := self.get(id)).resumable:
                 raise Conflict(f"run {id} cannot be resumed: its state is {run.state}")
-            earlier = [future for a, future in self._unfinished().values() if a.run.id == id]
-            if wait(earlier, WIND_DOWN_SECONDS).not_done:
+            earlier = self._unfinished().get(id)
+            if earlier and wait([earlier.future], WIND_DOWN_SECONDS).not_done:
                 raise Conflict(f"run {id} is still finishing a computation; try again shortly")
             self._store.move(id, "queued", since=RESUMABLE)
             self._launch(run, "run resumed")
@@ -147,15 +153,15 @@ class Runs:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def _unfinished(self) -> dict[str, tuple[Attempt, Future[None]]]:
-        return {id: pair for id, pair in self._under_way.items() if not pair[1].done()}
+    def _unfinished(self) -> dict[str, _Job]:
+        return {id: job for id, job in self._under_way.items() if not job.future.done()}
 
     def _launch(self, run: Run, event: str) -> None:
         changed = partial(self._changes.notify, run.id)
         attempt = Attempt(run, self._store, self._sites, self._patience, changed)
         log.info(event, extra={"run": run.id, "by": run.submitted_by})
         self._under_way = self._unfinished()
-        self._under_way[run.id] = attempt, self._threads.submit(self._persist, attempt)
+        self._under_way[run.id] = _Job(attempt, self._threads.submit(self._persist, attempt))
         changed()
 
     def _persist(self, attempt: Attempt) -> None:
