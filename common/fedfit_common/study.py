@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fedfit_common.errors import StudyError
 from fedfit_common.formulas import parser, where
 from fedfit_common.formulas.terms import SITE, Formula
+from fedfit_common.formulas.tokens import MAX_NESTING
 from fedfit_common.formulas.where import Condition
 from fedfit_common.labels import clean, likeness, listing
 from fedfit_common.options import Options
@@ -101,6 +102,20 @@ class Study(Options):
         if sites and len(set(sites)) < len(sites):
             raise ValueError("a site is listed twice")
         return sites
+
+    @field_validator("bounds", "label_case", mode="before")
+    @classmethod
+    def _dots_belong_to_names(cls, value: object) -> object:
+        """TOML reads the bare key PM2.5 as a table PM2 with a key 5."""
+        for _ in range(MAX_NESTING):
+            if not isinstance(value, dict):
+                break
+            flat = {}
+            for key, inner in value.items():
+                nested = isinstance(inner, dict) and inner
+                flat.update({f"{key}.{k}": v for k, v in inner.items()} if nested else {key: inner})
+            value = flat
+        return value
 
     @field_validator("bounds")
     @classmethod

@@ -49,6 +49,8 @@ def settle(
         if clash := kind_clash(surveys, column):
             raise DataError(clash)
     notes += row_notes(study, surveys, sums)
+    if absent := set.intersection(*(set(found.absent) for found in surveys.values())):
+        notes.append(f"The formula subtracts {listing(sorted(absent))}, which no site offers.")
     if all(found.few and found.minimum == 1 for found in surveys.values()):
         raise DataError(f"no site has a row that the study can use. {' '.join(notes)}")
     levels = {}

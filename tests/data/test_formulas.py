@@ -83,6 +83,11 @@ def test_dot_keeps_a_transformed_column_and_gives_way_to_a_factor():
     assert list(frame) == ["AGE", "weight", "log(AGE)", "C(stage)[T.2]", "C(stage)[T.10]"]
 
 
+def test_subtracting_a_misspelt_column_is_pointed_out():
+    _, notes = planned(STAYS, formula="cost ~ . - stge")
+    assert notes == ["The formula subtracts 'stge', which no site offers."]
+
+
 def test_site_effects_are_those_of_a_site_column():
     ours = coefficients(STAYS[:50], STAYS[50:], formula="cost ~ age * site()")
     pooled = STAYS.assign(site=["a"] * 50 + ["b"] * 70)
@@ -244,6 +249,11 @@ def test_new_rows_keep_levels_fills_and_positions():
     with pytest.raises(DataError, match="'ward' has a level that is not among") as caught:
         sites({"age": [1], "ward": ["West"]})["a"].new_rows(plan, "a")
     assert caught.value.private == "Data row 1 has 'West'."
+
+
+def test_dotted_names_need_no_quotes_in_a_study_file(tmp_path):
+    (tmp_path / "study.toml").write_text('formula = "PM2.5 ~ x"\n[bounds]\nPM2.5 = [3, 567]')
+    assert Study.from_toml(tmp_path / "study.toml").bounds == {"PM2.5": (3, 567)}
 
 
 def test_a_study_file_with_a_mistake_is_named(tmp_path):

@@ -149,6 +149,7 @@ def test_a_query_cannot_change_a_sqlite_file(tmp_path):
         ("y,x\n1,é\n".encode("cp1252"), "not UTF-8 text"),
         (b"y,x\n" + b"1,a\n" * 5000 + b"1,\xe9\n", "not UTF-8 text"),
         ("1,2\n3,4\n", "no row names the columns"),
+        ("Ann,34,No\nBo,51,Yes\n", "no row names the columns"),
         ("y,x\n", "no data rows"),
         ("y,x", "no data rows"),
         ("", "it is empty"),
@@ -176,6 +177,25 @@ def test_doubt_is_an_error_that_names_the_file_and_the_cause(text, cause, saved)
 )
 def test_settings_and_context_settle_doubt(text, options, x, saved):
     assert list(design_frame(saved(text, **options), formula="y ~ x").x) == x
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Stays, by ward\n\ny,x\n1,2\n2,3\n", "y x"),
+        ("Export, hospital A, ward B, final\ny,x,z\n1,2,3\n2,3,4\n", "y x z"),
+        ("# made on day, month, 3\ny,x\n1,2\n2,3\n", "y x"),
+        ("Rows,2\ny,x,z\n1,2,3\n2,3,4\n", "y x z"),
+        ("id,2019,2020\na,1,2\nb,3,4\n", "id 2019 2020"),
+        (",y,x\na,p,b\n\nc,q,d\n", "y x"),
+        ("g,h,\na,b,\nc,d,check this\n", "g h"),
+        ("weight, kg;height, cm\n71,5;180,2\n", "weight, kg height, cm"),
+        ('y,x\n1,"' + "a" * 200_000 + '"\n2,b\n', "y x"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_the_header_is_found(text, names, saved):
+    assert " ".join(saved(text).catalogue()) == names
 
 
 def test_a_gap_in_a_single_column_keeps_its_place(saved):

@@ -46,11 +46,12 @@ class _Teller:
                     f"column {column!r} has more than {self.limits.max_levels} levels, "
                     "which is the most that this site lists"
                 )
-        variables = self.study.variables(self.rest)
+        variables, formula = self.study.variables(self.rest), self.study.terms()
         facts = Surveyed(
             kinds={column: types[column].kind for column in [*variables, *levels]},
             rest=self.rest,
             levels=levels,
+            absent=tuple(c for c in formula.named if not self.table.find(c)) if formula else (),
             minimum=self.limits.min_count,
             few=self.few,
         )

@@ -1,5 +1,6 @@
 """A column's cells within one chunk: Arrow floats where that is beyond doubt, else text."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
@@ -57,8 +58,7 @@ def usable_columns(schema: pa.Schema) -> dict[str, str]:
     return {
         field.name: clean(field.name)
         for field in schema
-        if not pa.types.is_nested(field.type)
-        and "binary" not in str(field.type)
+        if not re.search("list|struct|map|union|binary|extension", str(field.type))
         and not field.name.startswith("__index_level_")
     }
 

@@ -42,6 +42,8 @@ class Surveyed(Schema):
     kinds: dict[Column, Kind]
     rest: Columns
     levels: Levels
+    absent: Columns
+    """Columns that the formula subtracts, and the site does not offer anyway."""
     minimum: int
     """The smallest group on which the site reports."""
     few: bool

@@ -1,4 +1,4 @@
-"""What people put around a table in a text file or a sheet: titles, empty rows and totals."""
+"""What people put around a table in a text file or a sheet: empty rows and totals."""
 
 import functools
 import math
@@ -14,31 +14,10 @@ from fedfit_client.tables.source import Source, setting
 from fedfit_common.errors import DataError
 from fedfit_common.labels import clean, label
 
-HEADER_WITHIN = 50
 BATCH_ROWS = 2**14
 MAX_COLUMNS = 100_000
 
-_NOT_A_NAME = re.compile(r"[-+−\d.,:/\s]*(?:[eE][-+]?\d+)?")
 _TOTAL = r"^(?:(?:grand |sub-?)?totals?|sum|mean|average|gesamt|summe|totaal|totale|合计|合計):?$"
-
-
-def header_row(rows: Sequence[Sequence[str]], source: Source) -> int:
-    """The first of the rows that hold the most names. A line such as "Exported:,…" is a title."""
-    if source.header is not None:
-        if source.header > len(rows):
-            raise DataError(f"there is no row {source.header} to be the header")
-        return source.header - 1
-
-    def merit(index: int) -> tuple[int, int]:
-        row = [cell.strip() for cell in rows[index]]
-        names = {cell for cell in row if not _NOT_A_NAME.fullmatch(cell)} - set(source.missing)
-        is_title = len(row) > 1 and row[0].endswith(":") and not row[1].endswith(":")
-        return 0 if is_title else len(names), sum(map(bool, row[1:]))
-
-    best = max(range(min(len(rows), HEADER_WITHIN)), key=merit, default=None)
-    if best is None or not merit(best)[0]:
-        raise DataError("no row names the columns" if any(map(any, rows)) else "it is empty")
-    return best
 
 
 def column_names(header: Sequence[str]) -> dict[str, str]:

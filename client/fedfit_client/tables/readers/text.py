@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fedfit_client.tables.readers import grid
+from fedfit_client.tables.readers import grid, header
 from fedfit_client.tables.source import Source, setting
 from fedfit_client.tables.storage import store
 from fedfit_client.tables.table import Table
@@ -39,7 +40,7 @@ def read(name: str, source: Source) -> Table:
         parts, digest = store(grid.data_rows(_batches(source, layout), source))
     except UnicodeError:
         raise _wrong_encoding(source) from None
-    except (csv.Error, pa.ArrowInvalid) as error:
+    except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
             raise _wrong_encoding(source) from None
         raise DataError("it is not a table of text; a quote may be left open", str(error)) from None
@@ -52,7 +53,7 @@ def _wrong_encoding(source: Source) -> DataError:
 
 
 def _first_lines(source: Source) -> list[str]:
-    count = (source.header or 0) + 2 * grid.HEADER_WITHIN
+    count = (source.header or 0) + header.SAMPLE
     with io.TextIOWrapper(pa.input_stream(source.path), source.encoding, newline="") as file:
         lines: list[str] = []
         for line in islice(iter(lambda: file.readline(MAX_LINE), ""), count):
@@ -63,27 +64,31 @@ def _first_lines(source: Source) -> list[str]:
 
 
 def _layout(lines: list[str], source: Source) -> _Layout:
+    marks = source.delimiter
     if lines and (hint := re.fullmatch(r'"?sep=([\t -~])"?\s*', lines[0])):  # Excel's own
-        return _split(["\n", *lines[1:]], source.delimiter or hint[1], source)
-    present = [mark for mark in _DELIMITERS if any(mark in line for line in lines)]
-    layouts = [_split(lines, mark, source) for mark in source.delimiter or present]
-    layouts = [layout for layout in layouts if len(layout.header) > 1]
-    if regular := [layout for layout in layouts if layout.regular]:
+        lines, marks = ["\n", *lines[1:]], marks or hint[1]
+    # The final tab reads a table of one column.
+    marks = marks or "".join(m for m in _DELIMITERS if any(m in line for line in lines)) + "\t"
+    layouts = [layout for mark in marks if (layout := _split(lines, mark, source))]
+    if not layouts:
+        raise header.not_found([lines])
+    regular = [layout for layout in layouts if layout.regular and len(layout.header) > 1]
+    if regular:
         return regular[0]
-    widest = max(layouts, key=lambda layout: len(layout.header), default=None)
-    return widest or _split(lines, source.delimiter or "\t", source)
+    return max(layouts, key=lambda layout: (len(layout.header), layout.regular))
 
 
-def _split(lines: list[str], delimiter: str, source: Source) -> _Layout:
+def _split(lines: list[str], delimiter: str, source: Source) -> _Layout | None:
     reader = csv.reader(lines, delimiter=delimiter)
     rows, ends = [], []
-    try:
+    with suppress(csv.Error):  # a very long field ends the sample
         for row in reader:
             rows.append(row)
             ends.append(reader.line_num)
-    except csv.Error:  # under the wrong delimiter, a long line is one overlong field
-        return _Layout(delimiter, [], 0, False)
-    index = grid.header_row(rows, source)
+    if (index := header.find(rows, source)) is None:
+        return None
+    if len(rows[index]) == 1 and re.match(f'[^"]*[{_DELIMITERS}]', lines[ends[index] - 1]):
+        return None  # a whole line, under the wrong delimiter
     widths = Counter(len(row) for row in rows[index + 1 :] if "".join(row).strip())
     regular = 2 * widths[len(rows[index])] > widths.total()
     return _Layout(delimiter, rows[index], ends[index], regular)

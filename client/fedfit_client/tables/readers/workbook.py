@@ -10,7 +10,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from fedfit_client.tables.readers import grid
+from fedfit_client.tables.readers import grid, header
 from fedfit_client.tables.source import Source, setting
 from fedfit_client.tables.storage import store
 from fedfit_client.tables.table import Table
@@ -30,9 +30,10 @@ def read(name: str, source: Source) -> Table:
     if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > MAX_CELLS:
         raise DataError(f"the sheet spans more than {MAX_CELLS:,} cells; save it as CSV")
     rows = sheet.to_python(skip_empty_area=False)
-    first = islice(rows, source.header or grid.HEADER_WITHIN)
+    first = islice(rows, source.header or header.SAMPLE)
     top = [[grid.as_text(cell) for cell in row] for row in first]
-    index = grid.header_row(top, source)
+    if (index := header.find(top, source)) is None:
+        raise header.not_found(top)
     for (top_row, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
         if top_row > index and left < len(top[index]):  # merged downwards: it holds for each row
             for row in rows[top_row + 1 : bottom + 1]:
