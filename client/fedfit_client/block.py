@@ -1,15 +1,11 @@
 """Some rows of a design, and the linear algebra on them."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import numpy as np
 
+from fedfit_client.memo import Memo
 from fedfit_common.errors import DataError
 from fedfit_common.messages.fitting import Point
 from fedfit_common.schema import Array, Indices
-
-T = TypeVar("T")
 
 
 class Block:
@@ -25,7 +21,8 @@ class Block:
         self.y = y
         self.patients = patients
         self.offset = np.zeros(x.shape[1])
-        self._memo: dict[object, object] = {}
+        self.vectors = Memo(min(1 + x.shape[1] // 8, 16))  # within an eighth of the size of x
+        self.totals = Memo(16)
         self._hold(x)
         if not np.isfinite(self.squares).all() or not np.isfinite(np.einsum("i,i", y, y)):
             bad = np.flatnonzero(~np.isfinite(self.squares))
@@ -42,22 +39,12 @@ class Block:
             self.sums: Array = np.ones(len(x)) @ x
             self.squares: Array = np.einsum("ij,ij->j", x, x)
 
-    def remember(self, key: object, compute: Callable[[], T]) -> T:
-        """Keep the latest few row vectors, within an eighth of the memory that x takes."""
-        value = self._memo.pop(key, None)
-        if value is None:
-            value = compute()
-        self._memo[key] = value
-        for stale in list(self._memo)[: -min(1 + self.x.shape[1] // 8, 16)]:
-            self._memo.pop(stale, None)
-        return value  # type: ignore[return-value]
-
     def shift(self, center: Array | None) -> Array:
         """What to subtract from `x` to centre it."""
         return -self.offset if center is None else center - self.offset
 
     def residuals(self, point: Point, shift: Array) -> Array:
-        product = self.remember(point.coef.tobytes(), lambda: self._times(point.coef))
+        product = self.vectors.get(point.coef.tobytes(), lambda: self._times(point.coef))
         return self.y - (point.intercept - float(shift @ point.coef)) - product
 
     def _times(self, coef: Array) -> Array:

@@ -10,7 +10,7 @@ from fedfit_common.schema import Array, Indices
 def members(block: Block, fold: Fold, shift: Array) -> Array:
     """1 for the rows that the fold selects, else 0."""
     key = (fold.key.coef.tobytes(), fold.key.intercept, fold.unit, fold.seed)
-    index = block.remember(key, lambda: _assign(block, fold, shift))
+    index = block.vectors.get(key, lambda: _assign(block, fold, shift))
     selected: Array = ((index == fold.index) == fold.inside).astype(np.float64)
     return selected
 

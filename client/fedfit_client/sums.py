@@ -48,6 +48,11 @@ def check_shapes(question: FittingQuestion, design: Design) -> None:
             raise StudyError(f"columns must be a list of numbers from 0 to {width - 1}")
         if len(columns) > MAX_HESSIAN_COLUMNS:
             raise StudyError(f"a Hessian has at most {MAX_HESSIAN_COLUMNS} columns")
+    if (
+        isinstance(question, Gradient)
+        and (question.baseline or question.at).loss != question.at.loss
+    ):
+        raise StudyError("the baseline must have the same loss as the point")
     if isinstance(question, Covariances) and (len(design.shape) != 2 or not question.unit.all()):
         raise StudyError("covariances need matrix covariates, and units other than zero")
 
@@ -99,30 +104,40 @@ def _spread(question: Spread, block: Block, shift: Array, guarded: bool) -> Rele
 
 
 def _gradient(question: Gradient, block: Block, shift: Array, guarded: bool) -> Release:
-    loss, baseline = question.at.loss, question.baseline
-    before = None if baseline is None else block.residuals(baseline, shift)
-    r = block.residuals(question.at, shift)
-    score = loss.score(r)
-    terms, weights = {"score2": score * score}, [score]
-    if baseline is not None and before is not None:
-        terms["change"] = baseline.loss.change(r, before)
-        if guarded:  # differences of a loss tell as much as its scores at both ends
-            weights.append(baseline.loss.score(before))
-            if baseline.loss != loss:
-                weights.append(baseline.loss.score(r))
+    at, baseline, fold = question.at, question.baseline, question.fold
+    keep = None if fold is None else folds.members(block, fold, shift)
+
+    def kept(terms: Array) -> Array:
+        return terms if keep is None else keep * terms
+
+    def loss_total(point: Point, r: Array | None = None, score: Array | None = None) -> Array:
+        """Remembered, since this round's point is the next one's baseline."""
+
+        def compute() -> Array:
+            residuals = block.residuals(point, shift) if r is None else r
+            return _sum(kept(point.loss.value(residuals, score)))
+
+        key = point.loss, point.coef.tobytes(), point.intercept, shift.tobytes()
+        return block.totals.get(key, compute) if fold is None else compute()
+
+    # Differences of a loss tell as much as its scores at both ends.
+    ends = [baseline.loss.score(block.residuals(baseline, shift))] if guarded and baseline else []
+    r = block.residuals(at, shift)
+    score = at.loss.score(r)
+    weights = [score, *ends]
+    sums = {"gradient": -block.weighted_sum(kept(score), shift), "score2": _sum(kept(score) ** 2)}
+    if baseline is not None:
+        sums["change"] = np.asarray(loss_total(at, r, score) - loss_total(baseline))
+    if question.total:
+        sums["loss"] = loss_total(at, r, score)
+        weights += [at.loss.value(r, score)] if guarded else []
     if question.scale is not None:
         size = np.abs(r)
-        terms["spread"], terms["curvature"] = size / (size + question.scale), loss.curvature(r)
-        weights += [terms["spread"], terms["curvature"]]
-    if question.total:
-        terms["loss"] = loss.value(r)
-        weights.append(terms["loss"])
-    if question.fold is not None:
-        keep = folds.members(block, question.fold, shift)
-        terms = {"rows": keep} | {name: keep * term for name, term in terms.items()}
-        weights = [keep * weight for weight in weights] + [keep]
-    sums = {name: _sum(term) for name, term in terms.items()}
-    return Release({"gradient": -block.weighted_sum(weights[0], shift), **sums}, weights)
+        weights += [size / (size + question.scale), at.loss.curvature(r)]
+        sums["spread"], sums["curvature"] = _sum(kept(weights[-2])), _sum(kept(weights[-1]))
+    if keep is not None:
+        sums["rows"], weights = _sum(keep), [*map(kept, weights), keep]
+    return Release(sums, weights)
 
 
 def _hessian(question: Hessian, block: Block, shift: Array) -> Release:

@@ -7,7 +7,8 @@ class BaseLoss(Schema):
     """A convex function of the residual r = y − fitted, applied row by row."""
 
     @abstractmethod
-    def value(self, r: Array) -> Array: ...
+    def value(self, r: Array, score: Array | None = None) -> Array:
+        """Passing the scores at r, where they are known, saves working them out again."""
 
     @abstractmethod
     def score(self, r: Array) -> Array:
@@ -20,6 +21,3 @@ class BaseLoss(Schema):
     @abstractmethod
     def prox(self, r: Array, step: float) -> Array:
         """The u that minimises step·value(u) + (u − r)²/2."""
-
-    def change(self, r: Array, before: Array) -> Array:
-        return self.value(r) - self.value(before)

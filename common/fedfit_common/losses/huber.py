@@ -13,8 +13,8 @@ class Huber(BaseLoss):
     kind: Literal["huber"] = "huber"
     threshold: float = Field(gt=0)
 
-    def value(self, r: Array) -> Array:
-        clipped = self.score(r)
+    def value(self, r: Array, score: Array | None = None) -> Array:
+        clipped = self.score(r) if score is None else score
         return clipped * (r - clipped / 2)
 
     def score(self, r: Array) -> Array:

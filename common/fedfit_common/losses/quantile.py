@@ -15,8 +15,8 @@ class Quantile(BaseLoss):
     quantile: float = Field(gt=0, lt=1)
     bandwidth: float = Field(ge=0)
 
-    def value(self, r: Array) -> Array:
-        value = r * self.score(r)
+    def value(self, r: Array, score: Array | None = None) -> Array:
+        value = r * (self.score(r) if score is None else score)
         return value + self.bandwidth**2 * self.curvature(r) if self.bandwidth else value
 
     def score(self, r: Array) -> Array:

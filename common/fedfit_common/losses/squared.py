@@ -11,7 +11,7 @@ class Squared(BaseLoss):
 
     kind: Literal["squared"] = "squared"
 
-    def value(self, r: Array) -> Array:
+    def value(self, r: Array, score: Array | None = None) -> Array:
         return r * r / 2
 
     def score(self, r: Array) -> Array:

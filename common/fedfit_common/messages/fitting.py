@@ -52,7 +52,7 @@ class Spread(DesignQuestion):
 class Gradient(DesignQuestion):
     """Sums: `gradient` (1 + d,) of the loss, and `score2` of the squared scores.
 
-    With `baseline`: `change` in the baseline's loss from there to here.
+    With `baseline`: `change` in the loss from there to here.
     With `scale`: `spread` of |r|/(|r| + scale), and `curvature` of the curvature weights.
     With `total`: the `loss` itself, which one outlier can dominate.
     With `fold`: `rows` in it, and all sums cover those rows only.
