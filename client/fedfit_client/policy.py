@@ -36,7 +36,8 @@ class Policy(Schema):
     min_size: int = Field(3, ge=1)
     max_levels: int = Field(50, ge=0)
     max_leverage: float = Field(0.9, gt=0, le=1)
-    """1 switches the exposure rule off."""
+    """1 switches the exposure rule off, and the count of probes with it."""
+    max_probes: int = Field(50, ge=1)
     max_reply_share: float = Field(1 / 3, gt=0)
 
     masks: bool = True

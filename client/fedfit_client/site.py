@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fedfit_client import local_fit, sums
 from fedfit_client.datasets import Dataset, Limits
 from fedfit_client.digests import digest
+from fedfit_client.guards.admission import Admission
 from fedfit_client.guards.gate import Gate
 from fedfit_client.guards.objection import Objection
 from fedfit_client.policy import Policy
@@ -59,7 +60,12 @@ class Site:
         self.datasets = datasets
         self.policy = policy
         self._audit = audit
-        self._gate = Gate(name, policy, State(state_dir), self._note) if policy else None
+        self._admission: Admission | None = None
+        self._gate: Gate | None = None
+        if policy:
+            state = State(state_dir)
+            self._admission = Admission(name, policy, state, self._note)
+            self._gate = Gate(name, datasets, policy, state)
         self._runs = Runs(name)
         self._lock = threading.Lock()
 
@@ -126,6 +132,8 @@ class Site:
                 raise UnknownStudy(self.name, f"study {request.study} is not open")
         if run.dataset is None:
             raise UnknownStudy(self.name, f"study {request.study} is not open")
+        if self._admission and run.proposal:
+            self._admission.admit(run.proposal)
         numbers = sum(_numbers(question, run) for question in request.questions)
         if numbers > (most := MAX_MASKED_NUMBERS if request.roster else MAX_NUMBERS):
             raise TooLarge(f"the reply would hold {numbers:,} numbers; the most is {most:,}")
@@ -139,8 +147,9 @@ class Site:
                 raise StudyError(f"set dataset to one of: {', '.join(self.datasets)}")
             whole = self.datasets[name]
             allowed = self._allowed(whole)
-            run.dataset = self._gate.propose(run, study, name, allowed) if self._gate else allowed
-            run.version = whole.version
+            if self._admission:
+                allowed = self._admission.propose(run, study, name, allowed)
+            run.dataset, run.version = allowed, whole.version
         if run.proposal and run.proposal.study != study:
             raise Objection("frozen: a run keeps the study that it began with. Start a new run")
 

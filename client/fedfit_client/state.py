@@ -16,7 +16,8 @@ CREATE TABLE IF NOT EXISTS studies (
 );
 CREATE TABLE IF NOT EXISTS ledgers (
     dataset TEXT PRIMARY KEY, epoch INTEGER DEFAULT 0, replies INTEGER DEFAULT 0,
-    own REAL DEFAULT 0, joint REAL, ceiling REAL, covers TEXT DEFAULT '[]'
+    own REAL DEFAULT 0, joint REAL, ceiling REAL, covers TEXT DEFAULT '[]',
+    probes INTEGER DEFAULT 0, version TEXT
 );
 CREATE TABLE IF NOT EXISTS history (dataset TEXT, epoch INTEGER, kind TEXT, data BLOB, key TEXT);
 """

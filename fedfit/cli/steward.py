@@ -110,7 +110,7 @@ def reject(
 
 def exposure(state: StateOption = None, config: ConfigOption = None) -> None:
     """Show how close the released sums have come to singling out a row."""
-    from fedfit_client.guards.ledger import exposures
+    from fedfit_client.guards.exposure import exposures
 
     with _opened(config, state) as (stored, _):
         found = exposures(stored)
@@ -120,6 +120,7 @@ def exposure(state: StateOption = None, config: ConfigOption = None) -> None:
         if item.joint is not None:
             print(f"  Among all sites', at the last check      {item.joint:.2f}")
         print(f"  Room left below the limit of {item.limit:<10.2f}  {item.room:.2f}")
+        print(f"  Questions that count as probes           {item.probes}")
         if item.covers:
             print(printable(f"  Gives cover to {', '.join(item.covers)}"))
     if not found:
@@ -136,15 +137,15 @@ def reset(
 
     Whoever kept the earlier replies can then combine them with new ones, unguarded.
     """
-    from fedfit_client.guards import ledger
+    from fedfit_client.guards import exposure
     from fedfit_common.errors import StudyError
 
     with _opened(config, state) as (stored, audit):
-        found = {item.dataset: item for item in ledger.exposures(stored)}
+        found = {item.dataset: item for item in exposure.exposures(stored)}
         if dataset not in found:
             raise StudyError(f"nothing was released from a data set named {dataset!r}")
         audit.append("reset", reason=reason, **vars(found[dataset]))
-        ledger.reset(stored, dataset)
+        exposure.reset(stored, dataset)
     print(printable(f"Forgot {found[dataset].replies} replies from {dataset}."))
 
 

@@ -6,8 +6,9 @@ import pytest
 
 from fedfit_client import runs
 from fedfit_client.datasets import Arrays
-from fedfit_client.guards import ledger
+from fedfit_client.guards.exposure import exposures, reset
 from fedfit_client.policy import Policy
+from fedfit_client.site import Site
 from fedfit_client.state import FILE, State
 from fedfit_common.errors import (
     DataError,
@@ -147,16 +148,21 @@ def test_sums_that_others_gave_alone_are_no_cover():
         sites.open(formula="y ~ g")
 
 
-def test_a_refused_question_and_a_repeated_one_cost_nothing(tmp_path):
+def test_a_refused_question_and_a_repeated_one_use_no_room(tmp_path):
     sites = Sites(arrays(200, 200, 5), tmp_path)
     run = sites.open()
     totals = run.exchange(SEVERAL).sums
-    before = [ledger.exposures(State(tmp_path / link.name)) for link in sites.links]
+
+    def used():
+        found = [exposures(State(tmp_path / link.name))[0] for link in sites.links]
+        return [(item.replies, item.own, item.joint) for item in found]
+
+    before = used()
     with refused("exposure"):
         run.exchange([smooth(at / 200, 1e-9) for at in range(20)])
     sites.restart()
     np.testing.assert_equal(sites.open().exchange(SEVERAL).sums, totals)
-    assert [ledger.exposures(State(tmp_path / link.name)) for link in sites.links] == before
+    assert used() == before
 
 
 def test_a_total_that_nobody_could_read_does_not_count_against_a_small_site():
@@ -172,7 +178,7 @@ def test_one_stewards_reset_does_not_clear_the_others_record(tmp_path):
     sites = Sites(arrays(200, 200, 200), tmp_path)
     residuals = np.sort(sites.data[0].y - sites.data[0].x.sum(axis=1))
     sites.open().ask(smooth(residuals[100] - 1e-7, 1e-9))
-    ledger.reset(State(tmp_path / "s2"), "data")
+    reset(State(tmp_path / "s2"), "data")
     with pytest.raises(Refused, match="s0: exposure"):
         sites.open().ask(smooth(residuals[100] + 1e-7, 1e-9))
 
@@ -239,15 +245,27 @@ def test_refreshed_data_waits_for_a_reset(tmp_path):
     assert run.ask(Hessian())["hessian"][0] == 100
     with refused("refreshed"):
         sites.open()
-    ledger.reset(State(tmp_path / "s0"), "data")
+    reset(State(tmp_path / "s0"), "data")
     assert sites.open().opened.sums[0]["rows"] == 101
     with refused("refreshed"):
         run.ask(Hessian())
 
 
+@pytest.mark.parametrize("names", [["renamed"], ["data", "copy"]])
+def test_a_new_name_is_no_reset(names, tmp_path):
+    data = Arrays(*sample(100), "monday")
+    sites = Sites([data], tmp_path)
+    sites.open()
+    sites.links[0].site = Site("s0", dict.fromkeys(names, data), sites.policy, tmp_path / "s0")
+    with refused("refreshed"):
+        sites.open(dataset=names[-1])
+    reset(State(tmp_path / "s0"), "data")
+    assert sites.open(dataset=names[-1]).opened.sums[0]["rows"] == 100
+
+
 def test_a_run_goes_on_after_a_reset(tmp_path):
     run = Sites(arrays(100), tmp_path).open()
-    ledger.reset(State(tmp_path / "s0"), "data")
+    reset(State(tmp_path / "s0"), "data")
     assert run.ask(Hessian())["hessian"][0] == 100
 
 

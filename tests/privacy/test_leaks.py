@@ -207,3 +207,31 @@ def test_a_difference_of_one_part_in_a_million_million_counts(count):
     run.ask(smooth(intercept=edge + 1, bandwidth=1e-3))  # every score is the same
     with pytest.raises(Refused, match="exposure: "):
         run.ask(smooth(intercept=edge + 6.7e-3, bandwidth=1e-3))  # but one, by 1e-11
+
+
+def refusals_alone(analyst):
+    """The threshold at which refusals begin is the largest residual, which is linear in a row."""
+
+    def largest(coef):
+        low, high = 13, 14
+        while high - low > 1e-5:
+            try:
+                analyst.gradient(Huber(threshold=(middle := (low + high) / 2)), 10, coef)
+                high = middle
+            except Refused as refusal:
+                if refusal.rule != "clipped":
+                    raise
+                low = middle
+        return high
+
+    return (np.array([largest(ONES + 0.03 * step) for step in np.eye(3)]) - largest(ONES)) / 0.03
+
+
+@pytest.mark.parametrize("way", ["one run", "studies", "restarts"])
+def test_refusals_are_counted_before_they_locate_a_row(way, tmp_path):
+    y = Y.copy()
+    y[7] = X[7] @ ONES - 3.6
+    found = refusals_alone(Analyst(Sites([Arrays(X, y)], max_probes=1000), "one run"))
+    np.testing.assert_allclose(found, X[7], atol=1e-3)
+    with pytest.raises(Refused, match="probing: "):
+        refusals_alone(Analyst(Sites([Arrays(X, y)], tmp_path), way))

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fedfit_client.guards import basis, joint_basis, ledger
+from fedfit_client.guards import basis, joint_basis
+from fedfit_client.guards.exposure import exposures
 from fedfit_client.guards.objection import Objection
 from fedfit_client.state import State
 from tests.privacy.helpers import Sites, arrays, smooth
@@ -76,7 +77,7 @@ def test_sites_measure_the_pooled_leverage_across_restarts(tmp_path):
     ]
     pooled = np.split(hat(np.hstack(scores)), [150, 300])
     for index in range(3):
-        [exposure] = ledger.exposures(State(tmp_path / f"s{index}"))
+        [exposure] = exposures(State(tmp_path / f"s{index}"))
         assert exposure.own == pytest.approx(hat(scores[index]).max())
         assert exposure.joint == pytest.approx(pooled[index].max())
         assert ("s2" in exposure.covers) == (index != 2)

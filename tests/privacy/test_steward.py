@@ -5,11 +5,13 @@ import time
 from contextlib import closing
 from datetime import date
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from fedfit.cli import app
 from fedfit_client.audit import AuditLog, Verification, fingerprint
+from fedfit_client.datasets import load
 from fedfit_client.policy import Policy, StandingRule
 from fedfit_client.site import Site
 from fedfit_common import wire
@@ -19,6 +21,7 @@ from fedfit_common.messages.setup import Describe
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation
 from tests.privacy.helpers import Sites, smooth, table
+from tests.support import fedfit
 
 STUDY = {"formula": "y ~ a + b + c"}
 
@@ -131,3 +134,10 @@ def test_nothing_leaves_if_the_audit_log_cannot_be_written(sites, steward, monke
     with pytest.raises(OSError, match="no room"):
         sites.open(**STUDY)
     assert not sites.links[0].seen
+
+
+def test_a_renamed_file_does_not_get_a_fresh_state_folder(tmp_path):
+    pd.DataFrame(table(100)).to_csv(old := tmp_path / "old.csv")
+    Sites([load(old)], tmp_path / ".fedfit-site").open(**STUDY)
+    served = fedfit("site", "serve", old.rename(tmp_path / "new.csv"), "--port", 0, cwd=tmp_path)
+    assert served.returncode == 1 and "give that as --state" in served.stderr

@@ -70,9 +70,10 @@ class Trial:
         rows = [widen(row, self.rank) for row in self._coordinates]
         return np.array(rows).reshape(len(rows), self.rank)
 
-    def take_in(self, vector: Array) -> None:
-        """Gram-Schmidt, repeated while it cancels digits."""
-        coordinates = np.zeros(self.rank)
+    def take_in(self, vector: Array) -> bool:
+        """Whether it was new. Gram-Schmidt, repeated while it cancels digits."""
+        rank = self.rank
+        coordinates = np.zeros(rank)
         scale = max(vector.max(initial=0), -vector.min(initial=0))
         rest = vector / (scale or 1)
         whole = size = math.sqrt(rest @ rest)
@@ -86,6 +87,7 @@ class Trial:
                 coordinates = np.append(coordinates, size)
                 break
         self._coordinates.append(coordinates * scale)
+        return self.rank > rank
 
     def combine(self, coordinates: Array) -> Array:
         """The vector, or vectors, with these coordinates."""

@@ -38,6 +38,8 @@ class Draft:
         self.sums: list[Sums] = []
         self.facts: Facts = {}
         self.fitting = False
+        self.bounds_for_free = False
+        """Whether it tells that no row lies beyond some threshold, and uses up no room."""
         self.tallies: list[Tally] = []
         self.row_sets: list[Rows] = []
         self.fills: dict[str, float] = {}
@@ -56,7 +58,8 @@ class Draft:
             return
         assert run.design is not None
         self.fitting = True
-        self.tallies += sizes.tallies(question, release, run.design, self.policy)
+        tallies = list(sizes.tallies(question, release, run.design, self.policy))
+        self.tallies += tallies
         if isinstance(question, Hessian | Scores) and run.levels:
             weights, limit = release.weights[0], self.policy.max_leverage
             self.tallies.append(run.levels.tally(weights, question.columns, limit))
@@ -64,7 +67,9 @@ class Draft:
             self._open(question.plan, release)
         else:
             held_out = isinstance(question, Errors) and run.design.held_out
-            self._take_in(held_out or run.design, release.weights)
+            new = self._take_in(held_out or run.design, release.weights)
+            if new[:1] == [False] and any(tally.bounds_rows for tally in tallies):
+                self.bounds_for_free = True
 
     def _open(self, plan: Plan, release: Release) -> None:
         run = self._run
@@ -88,16 +93,19 @@ class Draft:
             self.tallies.append(columns.gaps(design, refilled, self.policy.min_size))
         self._take_in(design, [np.ones(len(design.ids))])
 
-    def _take_in(self, design: Design, weights: Iterable[Array]) -> None:
+    def _take_in(self, design: Design, weights: Iterable[Array]) -> list[bool]:
+        """Which of the vectors were new."""
+        new: list[bool] = []
         if self.repeats or self.policy.max_leverage == 1:
-            return
+            return new
         places = self.ledger.places(design.ids, design.patients)
         for weight in weights:
             if not np.isfinite(weight).all():
                 raise DataError("a row's weight is not finite: the estimate is too large")
             vector = np.zeros(len(self.trial.leverage))
             vector[places] = weight
-            self.trial.take_in(vector)
+            new.append(self.trial.take_in(vector))
+        return new
 
     def is_current(self, ledger: Ledger) -> bool:
         """Whether nothing else has been released since."""

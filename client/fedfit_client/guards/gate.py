@@ -1,13 +1,13 @@
-"""Applies the steward's policy to a request, from approval to masks."""
+"""Takes an admitted study's request through the guards, and masks its reply."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
-from fedfit_client.approval import Approvals, Proposal
-from fedfit_client.datasets import Dataset
 from fedfit_client.digests import digest
+from fedfit_client.guards.admission import check_consent
 from fedfit_client.guards.draft import Draft
+from fedfit_client.guards.exposure import exposures
 from fedfit_client.guards.joint import JointCheck
 from fedfit_client.guards.ledger import Ledger
 from fedfit_client.guards.objection import Objection
@@ -17,24 +17,20 @@ from fedfit_client.release import Release
 from fedfit_client.runs import Run
 from fedfit_client.state import State
 from fedfit_common import fixed_point
-from fedfit_common.errors import BadRequest, DataError, Pending, UnknownStudy
-from fedfit_common.labels import fold, listing
-from fedfit_common.losses import Quantile
+from fedfit_common.errors import BadRequest, UnknownStudy
+from fedfit_common.labels import listing
 from fedfit_common.messages.envelope import Facts, Question, Reply, Request, Sums
-from fedfit_common.messages.fitting import Gradient, Scores
-from fedfit_common.messages.local import LocalFit
-from fedfit_common.messages.masking import Begin, Masked, Member, Relay, hessian_limit
+from fedfit_common.messages.masking import Begin, Masked, Member, Need, Relay, hessian_limit
 from fedfit_common.messages.setup import Open, TableQuestion
 from fedfit_common.study import Study
 
 
 class Gate:
-    def __init__(self, name: str, policy: Policy, state: State, note: Callable[..., None]) -> None:
+    def __init__(self, name: str, served: Container[str], policy: Policy, state: State) -> None:
+        self._served = served
         self._name = name
         self._policy = policy
         self._state = state
-        self._note = note
-        self._approvals = Approvals(state)
         self._ledgers: dict[str, Ledger] = {}
         self.keyring = Keyring(state.secret, policy.peers)
 
@@ -43,35 +39,8 @@ class Gate:
             return None
         return Member.model_construct(name=self._name, key=self.keyring.public, salt=run.salt)
 
-    def propose(self, run: Run, study: Study, name: str, dataset: Dataset) -> Dataset:
-        """Freeze the run's study. Returns the data set with just the columns that it names."""
-        if study.method not in self._policy.methods:
-            raise Objection(
-                f"method: the steward has not consented to {study.method}. Use "
-                f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`"
-            )
-        present = dataset.catalogue()
-        if wrong := self._policy.unlisted(study.columns):
-            raise Objection(
-                f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
-                "or ask the steward to add it to `columns`"
-            )
-        known = {fold(column) for column in present}
-        if present and (
-            absent := [column for column in study.columns if fold(column) not in known]
-        ):
-            raise DataError(f"there is no column {listing(absent)}; there are {listing(present)}")
-        named = {fold(column) for column in study.columns}
-        takes_all = study.uses_rest or not study.has_model
-        columns = [
-            c for c, kind in present.items() if fold(c) in named or (takes_all and kind != "id")
-        ]
-        run.proposal = Proposal(study=study, dataset=name, columns=columns)
-        return dataset.restrict(columns)
-
     def reply(self, run: Run, request: Request, answers: Iterable[Release]) -> Reply:
         assert run.proposal is not None
-        self._admit(run.proposal)
         if isinstance(request.step, Begin | Relay):
             return self._advance(run, request.step)
         masks = self._masks(run, request)
@@ -92,8 +61,7 @@ class Gate:
             draft, basis = check.draft, check.basis
         else:
             draft, basis = Draft(run, key, audience, ledger, self._policy), None
-            _fill(draft, run.proposal.study, request.questions, answers)
-            objections = {} if draft.repeats else draft.objections()
+            objections = self._judge(draft, run.proposal.study, request.questions, answers)
             if objections and not jointly:
                 raise Objection(next(iter(objections.values())))
             if masks and (objections or request.step):
@@ -113,6 +81,29 @@ class Gate:
             ledger.joint = basis
         return reply
 
+    def _judge(
+        self, draft: Draft, study: Study, questions: list[Question], answers: Iterable[Release]
+    ) -> dict[Need, str]:
+        """Work the reply out, and say what this site alone has against it."""
+        for question in questions:
+            check_consent(question, study)
+        ledger, counts = draft.ledger, self._policy.max_leverage < 1 and not draft.repeats
+        if counts and len(ledger.probes - {draft.key}) >= self._policy.max_probes:
+            raise Objection(
+                "probing: so many questions were refused, or came close to it, that the answers "
+                "could locate a row. Ask the steward about a reset"
+            )
+        with np.errstate(all="ignore"):  # the draft refuses what is not finite
+            for question, release in zip(questions, answers, strict=True):
+                draft.add(question, release)
+        _check_cover(draft)
+        objections = {} if draft.repeats else draft.objections()
+        if counts and objections:
+            ledger.probe(draft.key)
+        elif counts and draft.bounds_for_free:
+            ledger.probe(f"passed {draft.key}")
+        return objections
+
     def _check_opened(self, run: Run, ledger: Ledger, audience: list[str]) -> None:
         """The guards on a design's rows and columns were passed at Open, for that audience."""
         opened = {key: cause for key, cause in run.openings.items() if key in ledger.entries}
@@ -120,25 +111,6 @@ class Gate:
             raise UnknownStudy(self._name, "the study is not open")
         if all(opened.values()) and all(ledger.entries[k].audience != audience for k in opened):
             raise Objection(next(iter(opened.values())))
-
-    def _admit(self, proposal: Proposal) -> None:
-        decision, note = self._approvals.decision(proposal.id)
-        if decision == "rejected":
-            reason = f" ({note})" if note else ""
-            raise Objection(f"approval: the steward rejected this study{reason}. Ask the steward")
-        rule = self._policy.standing_rule
-        standing = rule is not None and rule.admits(proposal.dataset)
-        if decision is None and not standing and self._approvals.full():
-            raise Objection("approval: too many studies wait for the steward. Try again later")
-        if decision in (None, "waiting" if standing else "standing"):
-            event = "admitted" if standing else "waiting"
-            study = proposal.study.model_dump(mode="json", exclude_defaults=True)
-            self._note(event, approval=proposal.short_id, dataset=proposal.dataset, settings=study)
-            self._approvals.file(proposal, "standing" if standing else "waiting")
-        if decision == "expired" or not (standing or decision == "approved"):
-            what = "has expired" if decision == "expired" else "is needed"
-            command = f"fedfit site approve {proposal.short_id}"
-            raise Pending(self._name, f"the steward's approval {what}: `{command}`")
 
     def _advance(self, run: Run, step: Begin | Relay) -> Reply:
         check, run.check = run.check, None  # a check that fails is over
@@ -169,6 +141,13 @@ class Gate:
                 "refreshed: the data changed after sums of it were released, and new sums would "
                 "show how. Start a new run once the steward has used `fedfit site reset`"
             )
+        for other in exposures(self._state) if ledger.version is None else ():
+            twin = run.version and other.version == run.version
+            if other.replies and (twin or other.dataset not in self._served):
+                raise Objection(
+                    f"refreshed: this may be the data set {other.dataset!r} under a new name. The "
+                    "steward can serve it under its old name, or use `fedfit site reset`"
+                )
         return ledger
 
     def _limits(self, study: Study, rows: int, jointly: bool) -> Facts:
@@ -178,30 +157,6 @@ class Gate:
             return {"reply_share": share}
         rows *= rows >= self._policy.min_size
         return {"rows": rows, "hessian_limit": hessian_limit(rows, share)}
-
-
-def _fill(
-    draft: Draft, study: Study, questions: list[Question], answers: Iterable[Release]
-) -> None:
-    for question in questions:
-        _check_consent(question, study)
-    with np.errstate(all="ignore"):  # the draft refuses what is not finite
-        for question, release in zip(questions, answers, strict=True):
-            draft.add(question, release)
-    _check_cover(draft)
-
-
-def _check_consent(question: Question, study: Study) -> None:
-    """A study that calls itself newton must also ask like newton."""
-    points = [question.at] if isinstance(question, Gradient | Scores) else []
-    if isinstance(question, Gradient) and question.baseline:
-        points.append(question.baseline)
-    unsmoothed = any(isinstance(p.loss, Quantile) and not p.loss.bandwidth for p in points)
-    if study.method == "newton" and (unsmoothed or isinstance(question, LocalFit)):
-        raise Objection(
-            "method: fitted models and unsmoothed scores leave only for a published method that "
-            "the steward consents to. Use a bandwidth above 0"
-        )
 
 
 def _check_cover(draft: Draft) -> None:

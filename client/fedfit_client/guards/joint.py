@@ -38,6 +38,8 @@ class JointCheck:
         self.basis: JointBasis | None = None
         self._masks = masks
         self._needs = {} if draft.repeats else draft.objections()
+        if "exposure" in self._needs:  # that is asked anyway, and more would tell of small counts
+            self._needs.pop("sizes", None)
         self._nonce = secrets.token_hex(32)
         self._number = -1
         self._share: Masked | None = None

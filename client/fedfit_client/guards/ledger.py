@@ -1,7 +1,6 @@
 """All that a site has released from one data set, across studies and restarts."""
 
 import json
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -61,6 +60,8 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         self.forgotten: list[str] = []
         """The keys of masked replies from before a reset, which other sites still count."""
+        self.probes: set[str] = set()
+        """Requests whose yes or no told something of the rows, and which used up no room."""
         self.covers: list[Cover] = []
         self.circle: frozenset[str] | None = None
         """The sites that were in the audience of every fit."""
@@ -114,15 +115,12 @@ class Ledger:
             self._append(
                 "entry", wire.encode(entry), entry.key if len(entry.audience) > 1 else None
             )
-            self._db.execute(
-                "UPDATE ledgers SET replies = replies + 1, own = ?, joint = coalesce(?, joint) "
-                "WHERE dataset = ? AND epoch = ?",
-                [
-                    trial.leverage.max(initial=0),
-                    joint and joint.leverage.max(initial=0),
-                    self._dataset,
-                    self._epoch,
-                ],
+            self._summarise(
+                replies=len(self.entries) + 1,
+                own=trial.leverage.max(initial=0),
+                probes=len(self.probes - {entry.key}),
+                version=entry.version,
+                **({"joint": joint.leverage.max(initial=0)} if joint else {}),
             )
         for direction in trial.added:
             self._basis.add(direction)
@@ -131,15 +129,28 @@ class Ledger:
         if joint or entry.key in self.joint.keys:  # in which this site's part then stood as zero
             self.joint = joint or JointBasis()
 
+    def probe(self, key: str) -> None:
+        """Taken back if the reply with this key leaves after all."""
+        if key not in self.probes:
+            with self._db:
+                self._append("probe", key.encode())
+                self._summarise(probes=len(self.probes) + 1)
+            self.probes.add(key)
+
     def cover(self, covers: list[Cover]) -> None:
         if covers := [cover for cover in covers if cover not in self.covers]:
             names = json.dumps(sorted({cover.name for cover in self.covers + covers}))
             with self._db:
                 for cover in covers:
                     self._append("cover", wire.encode(cover))
-                query = "UPDATE ledgers SET covers = ? WHERE dataset = ? AND epoch = ?"
-                self._db.execute(query, [names, self._dataset, self._epoch])
+                self._summarise(covers=names)
             self.covers += covers
+
+    def _summarise(self, **figures: object) -> None:
+        """For the steward's commands, which need not read the history."""
+        columns = ", ".join(f"{name} = ?" for name in figures)
+        query = f"UPDATE ledgers SET {columns} WHERE dataset = ? AND epoch = ?"
+        self._db.execute(query, [*figures.values(), self._dataset, self._epoch])
 
     def _stored_epoch(self) -> int:
         query = "SELECT epoch FROM ledgers WHERE dataset = ?"
@@ -161,6 +172,8 @@ class Ledger:
                 self._remember(wire.decode(Entry, data))
             case "forgotten":
                 self.forgotten.append(data.decode())
+            case "probe":
+                self.probes.add(data.decode())
             case "cover":
                 self.covers.append(wire.decode(Cover, data))
 
@@ -173,50 +186,7 @@ class Ledger:
 
     def _remember(self, entry: Entry) -> None:
         self.entries[entry.key], self.version = entry, entry.version
+        self.probes.discard(entry.key)
         if entry.fitting:
             audience = frozenset(entry.audience)
             self.circle = audience if self.circle is None else self.circle & audience
-
-
-@dataclass(frozen=True)
-class Exposure:
-    """How much of a data set's room is used."""
-
-    dataset: str
-    replies: int
-    own: float
-    """The largest leverage of a row among the site's own rows."""
-    joint: float | None
-    """The same among all sites' rows, at the last joint check."""
-    limit: float
-    covers: list[str]
-
-    @property
-    def room(self) -> float:
-        """Leverage among all sites' rows is never above that among the site's own."""
-        used = self.own if self.own <= self.limit or self.joint is None else self.joint
-        return max(self.limit - used, 0)
-
-
-def exposures(state: State) -> list[Exposure]:
-    query = "SELECT dataset, replies, own, joint, ceiling, covers FROM ledgers ORDER BY dataset"
-    return [
-        Exposure(dataset, replies, own, joint, limit, json.loads(covers))
-        for dataset, replies, own, joint, limit, covers in state.db.execute(query)
-    ]
-
-
-def reset(state: State, dataset: str) -> None:
-    """Forget what was released. A running site notices at its next request."""
-    with state.db as db:
-        query = (
-            "UPDATE ledgers SET epoch = epoch + 1, replies = 0, own = 0, joint = NULL, "
-            "covers = '[]' WHERE dataset = ?"
-        )
-        db.execute(query, [dataset])
-        db.execute("DELETE FROM history WHERE dataset = ? AND key IS NULL", [dataset])
-        db.execute(
-            "UPDATE history SET epoch = epoch + 1, kind = 'forgotten', data = CAST(key AS BLOB) "
-            "WHERE dataset = ?",
-            [dataset],
-        )

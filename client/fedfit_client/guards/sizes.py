@@ -28,6 +28,8 @@ class Tally:
     short: np.ndarray
     of_rows: bool = False
     """Whether it is about which rows the site has."""
+    bounds_rows: bool = False
+    """Whether passing it says that all rows lie within limits that the question chose."""
 
     @classmethod
     def of(cls, amounts: ArrayLike, needed: Array | float, cause: Callable[[int], str]) -> "Tally":
@@ -71,7 +73,7 @@ def tallies(
             lambda _: f"size: a fold has fewer than {least} patients. Set alpha, or use more rows",
         )
     if isinstance(question, Gradient | Scores) and isinstance(question.at.loss, Huber):
-        yield Tally.of(
+        clipped = Tally.of(
             design.total(partial(_clipped, question, question.at.loss)).sums["patients"],
             least,
             lambda side: (
@@ -79,6 +81,8 @@ def tallies(
                 f"the Huber threshold. Use a {('smaller', 'larger')[side]} threshold"
             ),
         )
+        clipped.bounds_rows = not clipped.amounts[0]
+        yield clipped
 
 
 def _share(question: Question, release: Release, design: Design, policy: Policy) -> Tally:

@@ -13,16 +13,19 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from fedfit_client.audit import AuditLog
+from fedfit_client.guards.exposure import exposures
 from fedfit_client.policy import Policy
 from fedfit_client.service.app import create_app
 from fedfit_client.service.credentials import Credentials
 from fedfit_client.service.dialler import dial
 from fedfit_client.service.enrolment import enrol
 from fedfit_client.service.responder import Responder
-from fedfit_client.service.settings import SiteSettings
+from fedfit_client.service.settings import HOME, SiteSettings
 from fedfit_client.service.sources import Sources
 from fedfit_client.site import Site
+from fedfit_client.state import FILE, State
 from fedfit_common import __version__
+from fedfit_common.errors import SettingsError
 from fedfit_common.service import logs
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
@@ -40,6 +43,8 @@ def run(settings: SiteSettings) -> None:
     policy = Policy.from_toml(settings.policy) if settings.policy else Policy()
     sources = Sources(settings.data)
     versions = {name: dataset.version for name, dataset in sources.items()}
+    if settings.state.parent == HOME and not settings.state.exists():
+        _check_not_renamed(versions)
     with ExitStack() as stack:
         audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
         stack.enter_context(sole_use(settings.state))
@@ -82,6 +87,16 @@ def _small(files: Iterable[Path]) -> bool:
     return all(
         f.is_file() and f.suffix != ".toml" and f.stat().st_size < SMALL_BYTES for f in files
     )
+
+
+def _check_not_renamed(versions: dict[str, str]) -> None:
+    """The default state folder follows the file's name, and a new one has forgotten everything."""
+    for file in HOME.glob(f"*/{FILE}"):
+        with closing(State(file.parent)) as state:
+            if any(item.version in versions.values() for item in exposures(state)):
+                raise SettingsError(
+                    f"sums of the same data were released under {file.parent}: give that as --state"
+                )
 
 
 def _hand_over(token: str, state: Path) -> None:
