@@ -101,7 +101,7 @@ class Arrays:
             raise _no_columns()
         if self.y is None:
             raise DataError("the data set holds X, but no y")
-        return Design.of(self.x, self.y, holdout=plan.study.holdout, seed=plan.study.seed)
+        return Design.of(self.x, self.y, holdout=plan.study.holdout, seed=plan.study.seed_at(site))
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
         if plan.study.has_model:

@@ -1,6 +1,7 @@
 """A study: which rows and columns to use, and how to fit them."""
 
 import tomllib
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -180,6 +181,10 @@ class Study(Options):
         if formula := self.terms(rest):
             return [column for column in self.variables(rest) if column in formula.factors]
         return [self.matrix.rows, *self.matrix.observation] if self.matrix else []
+
+    def seed_at(self, site: str) -> int:
+        """Sites draw their held-out rows independently, even if they have the same days."""
+        return self.seed + (zlib.crc32(site.encode()) << 32)
 
     def level_key(self, column: str) -> Callable[[str], str]:
         """Equal for the labels that are one level of this column."""

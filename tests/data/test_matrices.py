@@ -77,6 +77,17 @@ def test_ids_name_observations_across_studies_and_the_patient_id_may_be_the_key(
         planned(dataset, matrix=matrix, where="patient == 3")
 
 
+def test_each_site_holds_out_its_own_days_whatever_the_order_of_its_rows():
+    frame = long_table()
+    plan, _ = planned(frame, matrix=MATRIX, holdout=0.3)
+
+    def held_out(frame, site):
+        return set(from_frame(frame).design(plan, site).held_out.ids)
+
+    assert len(held_out(frame, "a")) == 6
+    assert held_out(frame, "a") == held_out(frame[::-1], "a") != held_out(frame, "b")
+
+
 def test_new_observations_come_in_their_order_with_their_keys():
     frame = long_table()
     plan, _ = planned(frame, matrix=MATRIX, where="hour > 2")

@@ -23,7 +23,7 @@ def build(table: Table, plan: Plan, site: str) -> Design:
     rows = chosen.ids[chosen.usable] if study.matrix else ids
     del chosen  # its vectors are as long as the design
 
-    order, kept = arrange(ids, patients, study.holdout, study.seed)
+    order, kept = arrange(ids, patients, study.holdout, study.seed_at(site))
     ids, patients = ids[order], None if patients is None else patients[order]
     if table.cluster is not None and not study.matrix:
         return table.cluster.design(table.parts, selection, coder, ids, patients, kept)
