@@ -1,5 +1,6 @@
 """The steward's commands. They work on the state folder, whether or not the site is running."""
 
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -44,8 +45,14 @@ def _show(case: "Case") -> None:
     until = f" (until {_date(case.until)})" if case.until else ""
     print(f"{case.proposal.short_id}  {status}{until}, first asked {_date(case.asked)}")
     for heading, text in explain(case.proposal):
-        # One line each, so that a study's own text cannot pose as ours.
-        print(printable(f"  {heading:<10}{' '.join(text.split())}"))
+        # Wrapping drops line breaks, so a study's own text cannot pose as a heading.
+        print(
+            printable(
+                textwrap.fill(
+                    text, 100, initial_indent=f"  {heading:<10}", subsequent_indent=" " * 12
+                )
+            )
+        )
     print()
 
 
