@@ -35,10 +35,9 @@ class Cohort:
 
     def members(self, rows: np.ndarray) -> tuple[Indices, Indices | None]:
         """The ascending ids of these rows' observations, and their patients."""
-        ids, first = self.observations[rows], slice(None)
         if self.observations is not self.ids:
-            ids, first = np.unique(ids, return_index=True)  # type: ignore[assignment]
-        return ids, None if self.patients is None else self.patients[rows][first]
+            rows = rows.nonzero()[0][np.unique(self.observations[rows], return_index=True)[1]]
+        return self.observations[rows], None if self.patients is None else self.patients[rows]
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     factors = roles.check(table, selection, study, rest)
     variables = study.variables(rest) if study.has_model else []
     needed = [*variables, *study.labelled(rest)]
-    if study.fills_gaps:
+    if study.fills_gaps and study.has_model:
         needed = [*factors, *study.labelled(rest)] if study.matrix else [*variables[:1], *factors]
 
     pieces, levels, filled = [], {factor: set[str]() for factor in factors}, set[str]()
@@ -72,7 +71,8 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     vectors = {key: np.concatenate([piece.pop(key) for piece in pieces]) for key in [*pieces[0]]}
     ids, usable = vectors["ids"], vectors["usable"]
     if study.matrix:
-        usable = _whole_observations(table, study, vectors, len(levels[study.matrix.rows]))
+        height = len({*map(study.level_key(study.matrix.rows), levels[study.matrix.rows])})
+        usable = _whole_observations(table, study, vectors, height)
     named = {factor: ordered(found) for factor, found in levels.items()}
     observations = vectors.get("observations", ids)
     return Cohort(selection, ids, usable, observations, vectors.get("patients"), named)
@@ -112,7 +112,8 @@ def _whole_observations(
     placed, usable = vectors["placed"], vectors["usable"]
     check_places(table, vectors["places"][placed], vectors["ids"][placed])
     _, first, index = np.unique(vectors["observations"][placed], True, True)
-    if "patients" in vectors and (own := vectors["patients"][placed]).size:  # noqa: SIM102
+    if "patients" in vectors:
+        own = vectors["patients"][placed]
         if (own != own[first][index]).any():
             raise table.error("the rows of one observation belong to different patients")
     if not study.fills_gaps:
