@@ -88,9 +88,10 @@ def test_ten_studies_in_a_row_on_opt(serve, tmp_path):
             assert_within_standard_errors(links, paths, formula=formula, **study)
 
 
+@pytest.mark.parametrize("noise", ["normal", "t3"])
 @pytest.mark.parametrize("study", [{"quantile": 0.5}, {"loss": "huber"}], ids=str)
-def test_two_sites_unmasked(serve, study, tmp_path):
-    sample = simulations.sparse(2000, 5, "t3")
+def test_two_sites_unmasked(serve, study, noise, tmp_path):
+    sample = simulations.sparse(2000, 5, noise)
     paths = save(sample.x, sample.y, 2, tmp_path)
     assert_within_standard_errors(serve(paths), paths, **study)
 
