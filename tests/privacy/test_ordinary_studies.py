@@ -102,11 +102,12 @@ def assert_same_objective(links, paths, study, loss, penalty):
     [ours] = result.estimates
     chosen = {"alpha": ours.alpha, "tol": 1e-11}
     chosen |= {name: getattr(ours, name) or "auto" for name in ("threshold", "bandwidth")}
-    data = {str(path): load(path) for path in paths}
+    # A site's name decides which of its rows are held out.
+    data = {link.name: load(path) for link, path in zip(links, paths, strict=True)}
     [pooled] = fit_local(study.model_copy(update=chosen), data).estimates
     blocks = []
-    for dataset in data.values():
-        list(dataset.design(result.plan).blocks.map(blocks.append))
+    for name, dataset in data.items():
+        list(dataset.design(result.plan, name).blocks.map(blocks.append))
     x, y = np.vstack([b.x + b.offset for b in blocks]), np.concatenate([b.y for b in blocks])
 
     def objective(estimate):
