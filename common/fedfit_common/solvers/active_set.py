@@ -25,11 +25,16 @@ def weighted_lasso(hessian: Array, linear: Array, slopes: Array, start: Array) -
         system = hessian.take(active, 0).take(active, 1)
         goal[active] = np.linalg.solve(system, (linear - slopes * signs)[active])
         flipped = ((goal * signs < 0) & ~free).nonzero()[0]
-        if len(flipped):  # walk towards the goal until the first coefficient reaches zero
+        if len(flipped):
             reach = x[flipped] / (x[flipped] - goal[flipped])
-            x += reach.min() * (goal - x)
-            first = flipped[reach == reach.min()]
-            x[first] = signs[first] = 0
+            pull = (linear - slopes * signs)[active] - system @ x[active]
+            for share in _shares(reach):
+                step, stopped = share * (goal - x), flipped[reach <= share]
+                step[stopped] = -x[stopped]
+                if 2 * pull @ step[active] > step[active] @ system @ step[active]:
+                    break
+            x += step
+            signs[stopped] = 0
             continue
         x = goal
         pull = linear - hessian @ x
@@ -43,3 +48,10 @@ def weighted_lasso(hessian: Array, linear: Array, slopes: Array, start: Array) -
     if ridge @ step**2 > 0.5 * (step @ hessian @ step) and step @ step > 1e6 * (start @ start):
         raise Unbounded
     return x
+
+
+def _shares(reach: Array) -> list[float]:
+    """How far to walk towards the goal, holding at zero each coefficient that reaches it. Long
+    walks drop many at once but may not descend. The last, to the first zero, cannot ascend."""
+    first = float(reach.min())
+    return [share for share in (1, 0.3, 0.1, 0.01) if share > first and len(reach) > 1] + [first]

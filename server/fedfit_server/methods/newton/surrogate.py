@@ -17,6 +17,9 @@ from fedfit_server.methods.newton.spectrum import Spectrum
 Secant: TypeAlias = tuple[Array, Array]
 """A step in theta, and the change in the gradient over it."""
 
+_MAX_EXPLORED = 50
+"""The most columns in use with which looking for a better local minimum is cheap."""
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -64,7 +67,7 @@ class Surrogate(ABC):
         if not isinstance(penalty, Concave):
             return self._convex(goal, slopes, theta, damping)
         local = self._reweigh(goal, penalty, theta, damping)
-        if not goal.explore:
+        if not goal.explore or penalty.size(local[1:]) > _MAX_EXPLORED:
             return local
         # A light lasso finds the columns that correlated neighbours hide.
         light = self._convex(goal, slopes / 10, theta, damping)
@@ -79,11 +82,12 @@ class Surrogate(ABC):
         return target
 
     def _reweigh(self, goal: Goal, penalty: Concave, target: Array, damping: float) -> Array:
-        slopes = penalty.slopes(target[1:])
+        slopes, gain = penalty.slopes(target[1:]), self.gain(goal, target)
         for _ in range(100):
             target = self._convex(goal, np.append(0, slopes), target, damping)
             slopes, before = penalty.slopes(target[1:]), slopes
-            if np.abs(slopes - before).max() <= 1e-6 * penalty.alpha:
+            gain, earlier = self.gain(goal, target), gain
+            if np.array_equal(slopes, before) or gain - earlier <= 1e-4 * abs(gain):
                 break
         return target
 
@@ -128,18 +132,18 @@ class Explicit(Surrogate):
         return math.sqrt(max(float(step[self.entries] @ self.metric @ step[self.entries]), 0))
 
     def _prune(self, penalty: Concave, target: Array, new: np.ndarray) -> Array:
-        target = target.copy()
-        while target[1:][new[1:]].any():
-            used = target[self.entries].nonzero()[0]
-            entries = self.entries[used]
-            inverse = np.linalg.pinv(self.hessian[np.ix_(used, used)], hermitian=True)
-            coef, variance = target[entries], np.maximum(inverse.diagonal(), 1e-300)
-            saving = penalty.terms(coef) * (new[entries] & (entries > 0)) - coef**2 / (2 * variance)
-            worst = saving.argmax()
-            if saving[worst] <= 0:
+        used = target[self.entries].nonzero()[0]
+        entries, target = self.entries[used], target.copy()
+        inverse = np.linalg.pinv(self.hessian[np.ix_(used, used)], hermitian=True)
+        while (open_ := new[entries] & (entries > 0) & (target[entries] != 0)).any():
+            coef, variance = target[entries], np.maximum(inverse.diagonal(), 1e-100)
+            saving = np.where(open_, penalty.terms(coef) - coef**2 / (2 * variance), 0)
+            if saving[worst := saving.argmax()] <= 0:
                 break
-            target[entries] -= inverse[worst] * coef[worst] / variance[worst]
-            target[entries[worst]] = 0
+            response = inverse[worst] / variance[worst]
+            target[entries] -= response * coef[worst]
+            inverse -= np.outer(inverse[worst], response)
+            target[entries[worst]] = inverse[worst] = inverse[:, worst] = 0
         return target
 
     def _convex(self, goal: Goal, slopes: Array | None, start: Array, damping: float) -> Array:
