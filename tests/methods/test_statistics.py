@@ -3,33 +3,17 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from scipy import stats
 
 from fedfit.experiments.simulations import low_rank, sparse
 from fedfit.local import fit_local
 from fedfit_client.datasets import Arrays
 from fedfit_client.design import Design
 from fedfit_common.study import Study
-from tests.methods.helpers import fit, theta
+from tests.methods.helpers import fit
+from tests.methods.trials import against_the_true_support, coverage, shifted, weakest
 
 NOISES = [(noise, varying) for noise in ("normal", "t3", "cauchy") for varying in (False, True)]
-# 2λ/f, for 4,000 rows of 100 columns with normal noise.
-WEAK = 2 * 1.1 * 0.5 * np.sqrt(2 * np.log(2000) / 4000) / stats.norm.pdf(0)
-
-
-def against_the_true_support(samples, sites, penalty="scad", quantile=0.5):
-    """The ratio of mean errors, the mean F1 and the most rounds."""
-    ours, oracle, f1, rounds = [], [], [], []
-    for sample in samples:
-        result = fit(sample.x, sample.y, sites, quantile=quantile, penalty=penalty)
-        [estimate], support = result.estimates, sample.coef != 0
-        assert estimate.converged
-        known = theta(fit(sample.x[:, support], sample.y, quantile=quantile))
-        ours.append(sample.error(estimate.intercept, estimate.coef))
-        oracle.append(np.linalg.norm(known - np.append(sample.intercept, sample.coef[support])))
-        f1.append(sample.f1(estimate.coef))
-        rounds.append(len(result.rounds))
-    return np.mean(ours) / np.mean(oracle), np.mean(f1), max(rounds)
+WEAK = weakest(4000, 100)
 
 
 @pytest.mark.parametrize(("noise", "varying"), NOISES)
@@ -67,12 +51,8 @@ def test_many_more_columns_than_a_site_has_rows():
 
 
 def test_sites_with_shifted_covariates():
-    def shifted(seed):
-        sample = sparse(4000, 100, noise="t3", seed=seed)
-        shift = np.random.default_rng(seed).normal(0, 2, (8, 100)).repeat(500, axis=0)
-        return sample._replace(x=sample.x + shift, y=sample.y + shift @ sample.coef)
-
-    assert against_the_true_support(map(shifted, range(5)), 8)[0] <= 1.5
+    samples = (shifted(sparse(4000, 100, noise="t3", seed=seed), 8) for seed in range(5))
+    assert against_the_true_support(samples, 8)[0] <= 1.5
 
 
 @pytest.mark.parametrize("rows", [150, 1500], ids=["by refitting", "on the surrogate"])
@@ -94,17 +74,7 @@ def test_the_plug_in_alpha_recovers_the_rank():
 @pytest.mark.parametrize("loss", [{}, {"quantile": 0.5}, {"quantile": 0.9}], ids=str)
 @pytest.mark.parametrize("repeats", [250, pytest.param(2000, marks=pytest.mark.slow)])
 def test_intervals_cover(loss, repeats):
-    shift, hits = stats.t(3).ppf(loss.get("quantile", 0.5)), []
-    for seed in range(repeats):
-        rng = np.random.default_rng(seed)
-        x = np.column_stack(
-            [rng.uniform(0, 2, 1500), rng.normal(size=1500), rng.random(1500) < 0.3]
-        )
-        y = 1 + x @ [1, -1, 0.5] + (1 + x[:, 0] / 2) * rng.standard_t(3, 1500)
-        inference = fit(x, y, [40, 400], **loss).estimates[0].inference
-        miss = abs(inference.values - [1 + shift, 1 + shift / 2, -1, 0.5])
-        hits.append(miss < 1.96 * np.sqrt(inference.covariance.diagonal()))
-    assert 0.93 <= np.mean(hits) <= 0.97
+    assert 0.93 <= coverage(loss, repeats).mean() <= 0.97
 
 
 class Visits(Arrays):
