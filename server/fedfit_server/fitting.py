@@ -1,6 +1,7 @@
 """A study from start to finish. Every interface comes through here."""
 
 from fedfit_common import __version__
+from fedfit_common.labels import listing
 from fedfit_common.study import Study
 from fedfit_server import held_out
 from fedfit_server.agreement import agree
@@ -10,17 +11,19 @@ from fedfit_server.problem import open_problem
 from fedfit_server.results.result import Result
 
 
-def fit(federation: Federation, study: Study) -> Result:
-    """The caller has already narrowed the federation to `study.sites`."""
+def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) -> Result:
+    """The caller has already narrowed the federation to `study.sites`.
+
+    `features` names the columns of ready arrays.
+    """
     if study.method != "newton":
         published.check(study)
     notes: list[str] = []
-    problem = open_problem(federation, agree(federation, study, notes))
+    plan = agree(federation, study, notes).model_copy(update={"features": features})
+    problem = open_problem(federation, plan)
     names = problem.plan.names(problem.shape)
-    notes += [
-        f"{names[index]} is constant, so its coefficient is 0."
-        for index in (~problem.free[1:]).nonzero()[0]
-    ]
+    if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
+        notes.append(f"Constant in all rows (coefficient 0): {listing(constant)}.")
     if problem.penalty is None and study.alpha not in (None, "auto", 0):
         notes.append("alpha has no effect, because the study has no penalty.")
     method = newton if study.method == "newton" else published

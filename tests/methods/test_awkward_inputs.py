@@ -39,6 +39,14 @@ def test_one_wild_response_beside_an_exact_line(loss, sites):
     np.testing.assert_allclose(theta(result), [0, 1], atol=1e-5)
 
 
+@pytest.mark.parametrize("quantile", [0.1, 0.75])
+def test_every_quantile_of_an_exact_line_is_that_line(quantile, sites):
+    x = np.arange(16.0)
+    result = fit(x[:, None], 2 * x + 1, sites, quantile=quantile)
+    assert result.converged
+    np.testing.assert_allclose(theta(result), [1, 2], atol=1e-6)
+
+
 @pytest.mark.parametrize("loss", [{}, {"quantile": 0.5}], ids=str)
 def test_an_outlier_of_any_size_has_the_same_effect(loss, rng):
     x = rng.normal(size=(400, 2))
@@ -61,7 +69,7 @@ def test_a_redundant_dummy_is_named_and_dropped(loss, sites, rng):
     days = np.eye(7)[rng.integers(7, size=210)]
     y = days @ np.arange(7) + rng.normal(size=210)
     seven, six = fit(days, y, sites, **loss), fit(days[:, :6], y, sites, **loss)
-    assert [note.split()[0] for note in seven.notes] == ["x6"]
+    assert seven.notes == ["Dropped as combinations of earlier columns (coefficient 0): 'x6'."]
     np.testing.assert_allclose(theta(seven), np.append(theta(six), 0), atol=1e-6)
 
 
@@ -69,7 +77,7 @@ def test_a_redundant_dummy_is_named_and_dropped(loss, sites, rng):
 def test_a_constant_column_is_named(penalty, sites, rng):
     x = np.column_stack([np.full(90, 0.1), rng.normal(size=90)])
     result = fit(x, 2 * x[:, 1] + rng.normal(size=90), sites, penalty=penalty)
-    assert result.notes == ["x0 is constant, so its coefficient is 0."]
+    assert result.notes == ["Constant in all rows (coefficient 0): 'x0'."]
     assert theta(result)[1] == 0
     assert theta(result)[2] > 1
 
@@ -81,6 +89,16 @@ def test_mostly_zero_responses(rng):
     assert result.converged
     np.testing.assert_allclose(theta(result, 0), [0, 0], atol=0.01)
     np.testing.assert_allclose(theta(result, 1), [4, 1], atol=0.3)
+    assert "exactly through many rows" in result.estimates[0].no_inference
+    assert result.estimates[1].inference
+
+
+def test_a_level_for_nearly_every_row(rng):
+    levels = np.append(np.arange(59), 58)
+    y = rng.normal(3000, 500, 60)
+    result = fit(np.eye(59)[levels, 1:], y)
+    assert result.converged
+    np.testing.assert_allclose(theta(result)[1:-1], y[1:58] - y[0], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 
 from fedfit_common.errors import StudyError
+from fedfit_common.labels import listing
 from fedfit_server.federation import ROW_RULES, Federation, together
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.course import Course
@@ -109,7 +110,10 @@ def _redundant_columns(descent: Descent) -> list[str]:
     if problem.penalty or not isinstance(source, WorkingSet) or source.columns is None:
         return []
     names = problem.plan.names(problem.shape)
+    dropped = [names[j] for j in np.setdiff1d(problem.free[1:].nonzero()[0], source.columns)]
+    if not dropped:
+        return []
+    advice = " There are more columns than rows: use a penalty." * (len(names) >= problem.rows)
     return [
-        f"{names[index]} is a combination of earlier columns, so it was dropped (coefficient 0)."
-        for index in np.setdiff1d(problem.free[1:].nonzero()[0], source.columns)
+        f"Dropped as combinations of earlier columns (coefficient 0): {listing(dropped)}.{advice}"
     ]

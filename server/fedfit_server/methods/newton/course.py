@@ -10,7 +10,7 @@ from fedfit_server.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.newton.pilot import Pilot
+from fedfit_server.methods.newton.pilot import TIED, Pilot
 from fedfit_server.methods.objective import given_width, loss_at, penalty_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
@@ -45,6 +45,8 @@ class Course:
         self.theta = descent.theta
         self.weight = descent.weight
         self.reason = ""
+        self.tied = False
+        """Whether the fit passes exactly through many rows."""
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
         self.width = self.goal = self.ceiling = given_width(problem) or 0.0
@@ -55,17 +57,21 @@ class Course:
         """`width` is the threshold or bandwidth to start with, and `goal` the narrowest."""
         problem, scale, given = self.problem, pilot.scale, given_width(self.problem)
         self.width = defaults.bandwidth(scale, problem.rows, pilot.size)
+        self.tied = pilot.off_fit is not None and not given
         if given == 0:
             self.goal = max(_EXACT * scale, 1e2 * problem.resolution)
         elif given is None and problem.study.loss == "quantile":
-            self.goal = max(self.width / _NARROWING**3, 1e2 * problem.resolution)
+            stages = 1 if problem.guarded else 3
+            self.goal = max(self.width / _NARROWING**stages, 1e2 * problem.resolution)
+            self.goal = self.width if self.tied else self.goal
         elif given is None:
-            # Where a fair share of rows lie off an exact fit, they are data and not outliers.
-            scale = problem.spread if (pilot.off_fit or 0) > 0.15 else scale
+            if (pilot.off_fit or 0) > TIED:
+                scale, self.tied = problem.spread, False
             self.ceiling = share * defaults.threshold(scale, problem.rows, pilot.size)
             self.goal = min(self.ceiling, share * defaults.tail_threshold(scale, problem.rows))
-        if pilot.off_fit is not None and self.quantile != 0.5:
-            self.width = problem.spread / 2
+        # A collapsed pilot says nothing of other quantiles, and may have left rare levels behind.
+        if self.tied and (self.quantile != 0.5 or not problem.guarded):
+            self.width = defaults.bandwidth(problem.spread, problem.rows, pilot.size)
         self.width = max(self.width, self.goal)
 
     @property
@@ -83,7 +89,7 @@ class Course:
                 descent.scale = max(descent.scale, self.width)
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
-        while self.width < self.ceiling:
+        while self.width < self.ceiling and not self.tied:
             if (
                 factor := defaults.tail_room(
                     descent.weight, self.width / descent.scale, problem.rows
@@ -125,6 +131,8 @@ class Course:
         if earlier is not None:
             tol = min(tol, self._stage_tolerance())
         proposal = yield from descent.converge(self.penalty(), tol, limit)
+        if self.tied:  # the last stage may have cleared that
+            self._smooth_enough()
         self.theta = descent.theta
         if proposal.complete and proposal.gap <= tol and self.width <= self.goal:
             self.theta = proposal.target
@@ -146,14 +154,20 @@ class Course:
     def _smooth_enough(self) -> bool:
         """An automatic bandwidth narrows further only while it is far too wide for the density
         at this quantile, as it is on tied responses or at the steep end of a skewed law."""
-        if self.pilot is None or given_width(self.problem) is not None:
+        if (
+            self.pilot is None
+            or self.problem.study.loss != "quantile"
+            or given_width(self.problem) is not None
+        ):
             return False
         normal = NormalDist()
         scale = normal.pdf(normal.inv_cdf(self.quantile)) / self.descent.weight
-        if self.width > 2.5 * defaults.bandwidth(scale, self.problem.rows, self.pilot.size):
-            return False
-        self.goal = self.width
-        return True
+        usual = defaults.bandwidth(scale, self.problem.rows, self.pilot.size)
+        off_fit, tail = self.pilot.off_fit, min(self.quantile, 1 - self.quantile)
+        surely = off_fit is not None and (tail == 0.5 or off_fit < tail)
+        self.tied = surely or self.width > 2.5 * usual
+        self.goal = self.goal if self.tied else self.width
+        return not self.tied
 
     def estimate(self) -> Estimate:
         problem, loss = self.problem, self.problem.study.loss

@@ -11,6 +11,9 @@ from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent, Proposal
 from fedfit_server.methods.objective import penalty_at
 
+TIED = 0.15
+"""With more rows than this off an exact fit, they are data and not a few outliers."""
+
 
 @dataclass(frozen=True)
 class Pilot:
@@ -34,6 +37,7 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
     problem, guess = descent.problem, descent.problem.spread
     # A lasso's shrinkage would inflate the residuals.
     name = "scad" if problem.penalty in ("lasso", "mcp") else problem.penalty
+    off_fit = 0.0
     for left in reversed(range(10 if problem.guarded else 30)):
         alpha = defaults.alpha(problem, descent.score2, problem.rows)
         proposal = descent.propose(penalty_at(problem, name, alpha, descent.weight), 1e-4)
@@ -43,6 +47,11 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
         # The first proposal may have had no columns to work with.
         if (steady and (proposal.complete or descent.rounds > 2)) or not left:
             break
+        if problem.guarded and not off_fit and scale < problem.spread / 30:
+            # Closing in on tied responses would use up the sites' room for exposure.
+            if (off_fit := (yield from _share_off_fit(descent))) > TIED:
+                steady = False
+                break
         # Ask at the scale that the step should leave. A far wider one would single out the tails.
         trial = copy.copy(descent)
         trial.scale = guess = math.sqrt(max(scale**2 - proposal.length**2, (scale / 5) ** 2))
@@ -55,7 +64,15 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
     size = sum(problem.shape) if name == "nuclear" else 1 + int((proposal.target[1:] != 0).sum())
     if steady and scale > 1e3 * problem.resolution:
         return Pilot(descent, proposal, scale, size, None)
-    # At a scale between the two groups of residuals, the spread counts the larger ones.
-    at, between = problem.point(descent.theta, descent.loss), math.sqrt(scale * problem.spread)
+    if off_fit <= TIED:
+        off_fit = yield from _share_off_fit(descent)
+    return Pilot(descent, proposal, scale, size, off_fit)
+
+
+def _share_off_fit(descent: Descent) -> Dialogue[float]:
+    """At a scale between the small residuals and the response's, the spread counts the others."""
+    problem = descent.problem
+    at = problem.point(descent.theta, descent.loss)
+    between = math.sqrt(descent.scale * problem.spread)
     [sums] = yield [Gradient(center=problem.center, at=at, scale=between)]
-    return Pilot(descent, proposal, scale, size, float(sums["spread"]) / problem.rows)
+    return float(sums["spread"]) / problem.rows
