@@ -1,7 +1,7 @@
 """The default method: Newton steps on a surrogate of the pooled loss, to the pooled optimum.
 
     pilot      finds the residuals' scale, which sets the threshold or bandwidth
-    course     takes one estimate from there to the optimum; quantiles share rounds
+    course     takes one estimate, and its `width`, to the optimum; quantiles share rounds
     tuning     cross-validates alpha
     sandwich   adds standard errors
 

@@ -10,16 +10,13 @@ from fedfit_server.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.newton.pilot import TIED, Pilot
-from fedfit_server.methods.objective import given_width, loss_at, penalty_at
+from fedfit_server.methods.newton.pilot import Pilot
+from fedfit_server.methods.newton.width import Width
+from fedfit_server.methods.objective import loss_at, penalty_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 
 MAX_ROUNDS = 1000
-_NARROWING = 4
-_EXACT = 1e-8
-"""The bandwidth, in residual scales, that stands for zero. The check loss is then within
-0.4 bandwidths of its least value."""
 
 
 def tolerance(problem: Problem) -> float:
@@ -45,38 +42,13 @@ class Course:
         self.theta = descent.theta
         self.weight = descent.weight
         self.reason = ""
-        self.tied = False
-        """Whether the fit passes exactly through many rows."""
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
-        self.width = self.goal = self.ceiling = given_width(problem) or 0.0
-        if pilot is not None:
-            self._choose_widths(pilot, concessions.threshold_share)
-
-    def _choose_widths(self, pilot: Pilot, share: float) -> None:
-        """`width` is the threshold or bandwidth to start with, and `goal` the narrowest."""
-        problem, scale, given = self.problem, pilot.scale, given_width(self.problem)
-        self.width = defaults.bandwidth(scale, problem.rows, pilot.size)
-        self.tied = pilot.off_fit is not None and not given
-        if given == 0:
-            self.goal = max(_EXACT * scale, 1e2 * problem.resolution)
-        elif given is None and problem.study.loss == "quantile":
-            stages = 1 if problem.guarded else 3
-            self.goal = max(self.width / _NARROWING**stages, 1e2 * problem.resolution)
-            self.goal = self.width if self.tied else self.goal
-        elif given is None:
-            if (pilot.off_fit or 0) > TIED:
-                scale, self.tied = problem.spread, False
-            self.ceiling = share * defaults.threshold(scale, problem.rows, pilot.size)
-            self.goal = min(self.ceiling, share * defaults.tail_threshold(scale, problem.rows))
-        # A collapsed pilot says nothing of other quantiles, and may have left rare levels behind.
-        if self.tied and (self.quantile != 0.5 or not problem.guarded):
-            self.width = defaults.bandwidth(problem.spread, problem.rows, pilot.size)
-        self.width = max(self.width, self.goal)
+        self.width = Width(problem, pilot, quantile, concessions.threshold_share)
 
     @property
     def loss(self) -> Loss:
-        return loss_at(self.problem, self.quantile, self.width)
+        return loss_at(self.problem, self.quantile, self.width.value)
 
     def begin(self) -> Dialogue[None]:
         """Take the pilot's last step, and take up the study's loss there."""
@@ -86,17 +58,10 @@ class Course:
             theta[0] += problem.free[0] * self.pilot.scale * NormalDist().inv_cdf(self.quantile)
             descent.moved = self.pilot.proposal.length
             if self.pilot.off_fit is not None:
-                descent.scale = max(descent.scale, self.width)
+                descent.scale = max(descent.scale, self.width.value)
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
-        while self.width < self.ceiling and not self.tied:
-            if (
-                factor := defaults.tail_room(
-                    descent.weight, self.width / descent.scale, problem.rows
-                )
-            ) == 1:
-                break
-            self.width = self.goal = min(factor * self.width, self.ceiling)
+        while self.width.widen(descent):
             yield from descent.visit(descent.theta, self.loss)
         self.weight = descent.weight
         if self.alpha is None:
@@ -111,30 +76,31 @@ class Course:
 
     def finish(self) -> Dialogue[None]:
         """Narrow the loss in stages to its goal, then converge."""
-        descent, problem, tol = self.descent, self.problem, tolerance(self.problem)
-        limit = problem.study.max_rounds or MAX_ROUNDS
+        descent, width, tol = self.descent, self.width, tolerance(self.problem)
+        limit = self.problem.study.max_rounds or MAX_ROUNDS
         earlier: tuple[float, Array] | None = None
-        while self.width > self.goal:
+        while width.value > width.goal:
             proposal = yield from descent.converge(self.penalty(), self._stage_tolerance(), limit)
             self.weight = descent.weight
-            if self._smooth_enough() or descent.rounds >= limit:
+            width.review(descent)
+            if width.value <= width.goal or descent.rounds >= limit:
                 break
-            width, theta = self.width, proposal.target
-            self.width = max(width / _NARROWING, self.goal)
+            wider, theta = width.value, proposal.target
+            width.narrow()
             guess = theta
             if earlier is not None:  # for narrow kernels the solution is linear in the bandwidth
-                guess = theta + (theta - earlier[1]) * (width - self.width) / (earlier[0] - width)
+                guess = theta + (theta - earlier[1]) * (wider - width.value) / (earlier[0] - wider)
                 guess *= theta != 0
-            earlier = width, theta
+            earlier = wider, theta
             yield from descent.visit(guess, self.loss, sharp=descent.weighted)
-            descent.radius = 2 * width
+            descent.radius = 2 * wider
         if earlier is not None:
             tol = min(tol, self._stage_tolerance())
         proposal = yield from descent.converge(self.penalty(), tol, limit)
-        if self.tied:  # the last stage may have cleared that
-            self._smooth_enough()
+        if width.tied:  # the last stage may have cleared that
+            width.review(descent)
         self.theta = descent.theta
-        if proposal.complete and proposal.gap <= tol and self.width <= self.goal:
+        if proposal.complete and proposal.gap <= tol and width.value <= width.goal:
             self.theta = proposal.target
         else:
             self.reason = (
@@ -146,33 +112,15 @@ class Course:
         """A narrow kernel's curvature holds over one width only, and so does the surrogate's
         promise. The gap must then be far below what one row adds over that distance."""
         descent, rows = self.descent, self.problem.rows
-        if given_width(self.problem) is None:
+        if self.width.given is None:
             return max(1e-2 / rows, tolerance(self.problem))
-        one_row = self.width * math.sqrt(descent.score2) / rows
+        one_row = self.width.value * math.sqrt(descent.score2) / rows
         return max(1e-4 * one_row / (descent.size(self.penalty()) or 1), 1e-14)
-
-    def _smooth_enough(self) -> bool:
-        """An automatic bandwidth narrows further only while it is far too wide for the density
-        at this quantile, as it is on tied responses or at the steep end of a skewed law."""
-        if (
-            self.pilot is None
-            or self.problem.study.loss != "quantile"
-            or given_width(self.problem) is not None
-        ):
-            return False
-        normal = NormalDist()
-        scale = normal.pdf(normal.inv_cdf(self.quantile)) / self.descent.weight
-        usual = defaults.bandwidth(scale, self.problem.rows, self.pilot.size)
-        off_fit, tail = self.pilot.off_fit, min(self.quantile, 1 - self.quantile)
-        surely = off_fit is not None and (tail == 0.5 or off_fit < tail)
-        self.tied = surely or self.width > 2.5 * usual
-        self.goal = self.goal if self.tied else self.width
-        return not self.tied
 
     def estimate(self) -> Estimate:
         problem, loss = self.problem, self.problem.study.loss
         intercept, coef = problem.original(self.theta)
-        width = self.width if given_width(problem) is None else given_width(problem)
+        width = self.width.value if self.width.given is None else self.width.given
         return Estimate(
             intercept=intercept,
             coef=coef,

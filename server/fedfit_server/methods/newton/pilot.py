@@ -48,8 +48,8 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
         if (steady and (proposal.complete or descent.rounds > 2)) or not left:
             break
         if problem.guarded and not off_fit and scale < problem.spread / 30:
-            # Closing in on tied responses would use up the sites' room for exposure.
-            if (off_fit := (yield from _share_off_fit(descent))) > TIED:
+            off_fit = yield from _share_off_fit(descent)
+            if off_fit > TIED:  # closing in on ties would use up the sites' room for exposure
                 steady = False
                 break
         # Ask at the scale that the step should leave. A far wider one would single out the tails.

@@ -31,7 +31,7 @@ def infer(course: Course) -> Dialogue[Inference | str]:
         return f"{rows} rows are too few to estimate the variance of {size} coefficients"
     if min(course.quantile, 1 - course.quantile) * rows < _SPARE_ROWS:
         return f"{rows} rows leave fewer than {_SPARE_ROWS} beyond quantile {course.quantile:g}"
-    if course.tied:
+    if course.width.tied:
         return "the fit passes exactly through many rows, so the residuals have no density there"
     if problem.penalty:
         descent = descent.fork()
