@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from fedfit_client.datasets import Dataset
 from fedfit_client.policy import Policy, StandingRule
 from fedfit_client.site import Site
-from fedfit_common.errors import DataError, FedfitError, StudyError
+from fedfit_common.errors import FedfitError, StudyError, blame
 from fedfit_common.labels import listing
 from fedfit_common.study import Study
 from fedfit_server.federation import Federation, Journal
@@ -28,12 +28,8 @@ class LocalLink:
         start = time.perf_counter()
         try:
             reply = self.site.handle(parcel.request)
-        except DataError as error:
-            future.set_exception(DataError(f"site {self.name}: {error}", error.private))
-        except StudyError as error:
-            future.set_exception(StudyError(f"site {self.name}: {error}"))
         except FedfitError as error:
-            future.set_exception(error)
+            future.set_exception(blame(self.name, error))
         else:
             future.set_result(Delivery(reply, time.perf_counter() - start))
         return future

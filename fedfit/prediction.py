@@ -1,6 +1,7 @@
 """A fitted model applied to new data."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,9 @@ class Predictions:
         return self.keys | dict(zip(names, self.values.T, strict=True))
 
     def to_csv(self) -> str:
-        columns = self.columns()
-        rows = zip(*columns.values(), strict=True)
-        return csv_text([columns, *([c if c == c else None for c in row] for row in rows)])
+        values = self.values.reshape(len(self.values), -1).T
+        cells = np.where(np.isnan(values), np.array(None), values).tolist()
+        return csv_text(chain([self.columns()], zip(*self.keys.values(), *cells, strict=True)))
 
 
 def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
@@ -44,6 +45,8 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     plan = result.plan
     keys: dict[str, list[str]] = {}
     is_array = isinstance(data, np.ndarray | list)
+    if is_array and plan.study.has_model:
+        raise DataError("the model finds its columns by name, so it needs a file or a data frame")
     dataset = Arrays(np.asarray(data, np.float64), None) if is_array else sources.read(data)
     if isinstance(dataset, Arrays) and not plan.study.has_model:
         x = dataset.x

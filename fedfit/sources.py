@@ -1,6 +1,6 @@
 """The analyst's files and data frames, as named sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:
     With `split_by`, each value of that column in each source is a site.
     """
     if not isinstance(data, Mapping):
-        sources = data if isinstance(data, list | tuple) else [data]
+        sources = list(data) if isinstance(data, list | tuple | Iterator) else [data]
         data = dict(zip(_names(sources), sources, strict=True))
     sites = {str(name): read(source) for name, source in data.items()}
     if split_by is None:
@@ -35,7 +35,7 @@ def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:
 def _names(sources: Sequence[Any]) -> list[str]:
     """The first that tells files apart: their names, their folders' names, or their paths."""
     if not all(isinstance(source, str | Path) for source in sources):
-        return [f"site {number}" for number in range(1, len(sources) + 1)]
+        return [str(number) for number in range(1, len(sources) + 1)]
     paths = [Path(source) for source in sources]
     seen = set()
     for path in paths:

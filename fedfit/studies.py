@@ -21,7 +21,7 @@ def fit(
 ) -> Model:
     """Fit a study in this process, as `fedfit fit` does.
 
-    study: a Study, its settings, or the path of its TOML file.
+    study: a Study, its settings, the path of its TOML file, or a formula alone.
     data: a path or a pandas or Polars data frame; a list of them, one for each site; or a
         mapping from site names to them.
     split_by: a column, each value of which is a site.

@@ -115,7 +115,7 @@ def _no_columns() -> DataError:
 
 def load(path: Path | str, **settings: Any) -> Dataset:
     """A data file, a folder of Parquet parts, or a TOML source file. See Source for settings."""
-    path = Path(path)
+    path = Path(path).absolute()
     try:
         source = Source.at(path, settings)
         if source.path is not None and not source.path.exists():

@@ -1,5 +1,7 @@
 """One spelling for column names and level labels, whichever file or study they come from."""
 
+import difflib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -34,11 +36,13 @@ def label(value: str | float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
-def ordered(labels: Iterable[str]) -> list[str]:
-    """Each label once: numbers by size, then text by the alphabet."""
+def ordered(labels: Iterable[str], declared: Iterable[str] = ()) -> list[str]:
+    """Each label once: as declared, then numbers by size, then text by the alphabet."""
+    places = {text: place for place, text in enumerate(declared)}
 
-    def rank(text: str) -> tuple[float, str, str]:
-        return float(text) if _NUMBER.fullmatch(text) else float("inf"), fold(text), text
+    def rank(text: str) -> tuple[float, float, str, str]:
+        size = float(text) if _NUMBER.fullmatch(text) else math.inf
+        return places.get(text, math.inf), size, fold(text), text
 
     return sorted(set(labels), key=rank)
 
@@ -48,6 +52,13 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     quoted = [repr(name) for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """For a name that may be mistyped. Empty if none is close."""
+    spelling = {fold(text): text for text in known if len(text) <= 100}
+    close = difflib.get_close_matches(fold(name), spelling, cutoff=0.75)
+    return f"did you mean {' or '.join(repr(spelling[text]) for text in close)}?" if close else ""
 
 
 def likeness(text: str) -> str:

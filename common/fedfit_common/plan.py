@@ -24,6 +24,7 @@ class Plan(Schema):
     levels: Levels = Field({}, description="Of each factor, or of a matrix's rows.")
     fills: dict[Column, float] = Field({}, description="What gaps take, in the column's units.")
     sites: tuple[str, ...] = Field((), description="The levels of `site()`.")
+    features: tuple[str, ...] = Field((), description="The names of a ready array's columns.")
 
     @model_validator(mode="after")
     def _makes_a_design(self) -> Self:
@@ -71,7 +72,7 @@ class Plan(Schema):
             return [f"{column}[{row}]" for row, column in itertools.product(*self.axes)]
         if len(shape) == 2:
             return [f"x[{i},{j}]" for i in range(shape[0]) for j in range(shape[1])]
-        return [f"x{j}" for j in range(shape[0])]
+        return list(self.features) or [f"x{j}" for j in range(shape[0])]
 
     def groups(self) -> dict[str, list[int]]:
         """The design columns of each formula term, for joint tests."""

@@ -71,15 +71,19 @@ class Study(Options):
     def from_toml(cls, path: Path | str) -> Self:
         try:
             return cls.parse(tomllib.loads(Path(path).read_text("utf-8-sig")))
-        except ValueError as error:
+        except (tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise StudyError(f"{Path(path).name}: a study is a TOML file: {error}") from None
+        except StudyError as error:
             raise StudyError(f"{Path(path).name}: {error}") from None
 
     @classmethod
     def of(cls, study: "Study | dict[str, Any] | str | Path") -> Self:
-        """From a study, its settings or its file."""
+        """From a study, its settings, its file, or a formula alone."""
+        if isinstance(study, str) and "~" in study and not study.endswith(".toml"):
+            return cls.parse({"formula": study})
         return cls.from_toml(study) if isinstance(study, str | Path) else cls.parse(study)
 
-    @field_validator("where", mode="before")
+    @field_validator("where", "sites", mode="before")
     @classmethod
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value

@@ -1,5 +1,6 @@
 """The command line. Commands import their libraries when they run, so that --help is quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -63,6 +64,8 @@ def _options(
 
 def main() -> None:
     """Exit status: 0 done, 1 failed, 2 wrong usage, 3 the fit did not converge."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that it cannot encode is spelled out
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as error:

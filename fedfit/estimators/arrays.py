@@ -1,19 +1,17 @@
-"""From X, y and site labels to sites, and from column numbers back to the user's names."""
+"""From X, y and site labels to sites."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fedfit_client.datasets import Arrays, Dataset
+from fedfit_client.datasets import Arrays
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
-from fedfit_server.results.result import Result
 
 
-def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Dataset]:
+def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Arrays]:
     """A site whose rows lie together gets a view of them, and any other a copy."""
     if sites is None:
         return {"pooled": Arrays(x, y)}
@@ -26,7 +24,7 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Dataset]:
     if codes.min() < 0:
         raise DataError(f"sites has no label for row {codes.argmin()}")
     groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    data: dict[str, Dataset] = {}
+    data: dict[str, Arrays] = {}
     for name, rows in zip(map(str, names), groups, strict=True):
         if name in data:
             raise DataError(f"sites has the label {name} both as text and as a number")
@@ -35,23 +33,13 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Dataset]:
     return data
 
 
-def name_error(error: DataError, names: Sequence[str] | None, shape: tuple[int, ...]) -> DataError:
-    """A site knows a column only by its place in the flattened row."""
-
-    def rename(match: re.Match[str]) -> str:
-        if len(shape) == 2:
-            return "X[:, {}, {}]".format(*divmod(int(match[1]), shape[1]))
-        return match[0] if names is None else f"column {names[int(match[1])]!r} of X"
-
-    return DataError(re.sub(r"column (\d+) of X", rename, str(error)), error.private)
-
-
-def name_columns(result: Result, names: Sequence[str]) -> Result:
-    """Put the user's names in place of x0, x1..., in the notes as well."""
-    known = dict(zip(result.names, names, strict=True))
-
-    def rename(text: str) -> str:
-        return re.sub(r"\bx\d+\b", lambda match: known.get(match[0], match[0]), text)
-
-    notes = list(map(rename, result.notes))
-    return result.model_copy(update={"names": list(names), "notes": notes})
+def require_finite(data: Mapping[str, Arrays], names: Sequence[str]) -> None:
+    """Name the column as the user knows it: a site knows only its place in the flattened row."""
+    for site, part in data.items():
+        if len(places := np.argwhere(~np.isfinite(part.x).all(axis=0))):
+            place = places[0].tolist()
+            column = f"column {names[place[0]] if names else place[0]!r} of X"
+            if len(place) == 2:
+                column = "X[:, {}, {}]".format(*place)
+            cause = "holds NaN, infinity or a missing value; a study can drop or fill gaps"
+            raise DataError(f"site {site}: {column} {cause}") from None

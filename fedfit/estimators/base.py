@@ -11,13 +11,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedfit.estimators import arrays
-from fedfit.local import fit_local
+from fedfit.local import federate
 from fedfit.model import Model
 from fedfit.prediction import from_design
 from fedfit_common.errors import DataError
 from fedfit_common.options import Method, PenaltyName
 from fedfit_common.schema import Array
 from fedfit_common.study import Study
+from fedfit_server import fitting
 from fedfit_server.results.summary import Summary
 
 Alpha = float | Literal["auto", "cv"]
@@ -51,13 +52,13 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         if self._matrices and (x.ndim != 3 or not x.size):
             raise DataError(f"X must have shape (observations, p, q), not {x.shape}")
-        names = getattr(self, "feature_names_in_", None)
+        names = tuple(getattr(self, "feature_names_in_", ()))
         data = arrays.split(x, response.astype(np.float64, copy=False), sites)
         try:
-            result = fit_local(study, data)
-        except DataError as error:
-            raise arrays.name_error(error, names, x.shape[1:]) from None
-        model = self.model_ = Model(result if names is None else arrays.name_columns(result, names))
+            model = self.model_ = Model(fitting.fit(federate(study, data), study, names))
+        except DataError:
+            arrays.require_finite(data, names)
+            raise
         self.coef_, self.intercept_ = model.coef, model.intercept
         self.converged_, self.n_rounds_ = model.converged, model.n_rounds
         self.alpha_, self.rank_ = model.alpha, model.rank

@@ -1,6 +1,6 @@
 """Agrees a study's columns and levels across the sites."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from pydantic import ValidationError
@@ -51,7 +51,7 @@ def settle(
     notes += row_notes(study, surveys, sums)
     if absent := set.intersection(*(set(found.absent) for found in surveys.values())):
         notes.append(f"The formula subtracts {listing(sorted(absent))}, which no site offers.")
-    if all(found.few and found.minimum == 1 for found in surveys.values()):
+    if _no_rows(surveys):
         raise DataError(f"no site has a row that the study can use. {' '.join(notes)}")
     levels = {}
     for column in study.touches(rest):
@@ -126,7 +126,10 @@ def kind_clash(surveys: Surveys, column: str) -> str | None:
 def common_levels(study: Study, surveys: Surveys, column: str) -> tuple[str, ...] | None:
     """Every level that some site has, in an order that depends on no site. None for a number."""
     lists = [found.levels[column] for found in surveys.values() if column in found.levels]
-    levels = ordered(level for levels in lists for level in levels)
+    longest = max(lists, key=len, default=())
+    # An order that the data declares holds if one site has every level and none contradicts it.
+    agreed = all([*filter(set(own).__contains__, longest)] == [*own] for own in lists)
+    levels = list(longest) if agreed else ordered(level for own in lists for level in own)
     if study.case_of(column) == "merge":
         levels = [spellings[0] for spellings in _alike(levels)]
     return tuple(levels) if lists else None
@@ -162,6 +165,10 @@ def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
         for site, found in surveys.items()
         if found.few
     ]
+    if len(notes) > 1 and _no_rows(surveys):
+        notes = [f"None of the {len(notes)} sites has a {wanted}{criteria}."]
+    for column, label in sorted(set.intersection(*(set(f.unmet) for f in surveys.values()))):
+        notes.append(f"`where` names {label!r}, which no row has in {column}.")
     dropped, withheld = (round(float(sums[key])) for key in ("dropped", "dropped_withheld"))
     counts = [f"{dropped:,}"] if dropped else []
     if withheld:
@@ -169,7 +176,15 @@ def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
         counts.append(f"<{minimum} at {'one site' if withheld == 1 else f'{withheld} sites'}")
     if counts:
         notes.append(f"Incomplete {unit}s left out: {', and '.join(counts)}.")
+    gaps = sum((Counter(found.gaps) for found in surveys.values()), Counter[str]())
+    if gaps and not study.matrix:
+        most = ", ".join(f"{column} ({count:,})" for column, count in gaps.most_common(8))
+        notes.append(f"Their gaps are in {most}{f' and {len(gaps) - 8} more' * (len(gaps) > 8)}.")
     return notes
+
+
+def _no_rows(surveys: Surveys) -> bool:
+    return all(found.few and found.minimum == 1 for found in surveys.values())
 
 
 def _check_matrix_rows(surveys: Surveys, column: str, levels: tuple[str, ...]) -> None:

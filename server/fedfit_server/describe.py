@@ -71,11 +71,11 @@ def _of_all(federation: Federation, study: Study, notes: list[str]) -> tuple[Des
             column in found.levels or found.kinds.get(column) == "empty"
             for found in surveys.values()
         )
-        if kinds <= {"number"}:
-            centers[column] = 0.0
-        elif kinds == {"text"} and listed and len(named) <= MAX_LEVELS_SHOWN:
+        if len(kinds) == 1 and listed and len(named) <= MAX_LEVELS_SHOWN:
             levels[column] = named
             notes += filter(None, [agreement.case_doubt(study, column, named)])
+        elif kinds <= {"number"}:
+            centers[column] = 0.0
         else:
             cause = "has too many levels" if kinds == {"text"} else "is neither numbers nor labels"
             skipped.append(agreement.kind_clash(surveys, column) or f"column {column!r} {cause}")

@@ -10,6 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import fedfit
+from fedfit.cli import main
 from fedfit_client.site import Site
 from tests import support
 
@@ -199,3 +200,13 @@ def test_commands_import_only_what_they_need(study, arguments, unwanted):
 def test_version_and_public_names(cli):
     assert cli("--version").out == f"fedfit {fedfit.__version__}\n"
     assert all(getattr(fedfit, name) for name in fedfit.__all__)
+
+
+def test_a_label_that_the_output_cannot_encode_is_spelled_out(tmp_path, monkeypatch):
+    (tmp_path / "wards.csv").write_text("ward,days\nSüd,1\nNord,2\n", "utf-8")
+    out = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", out)
+    monkeypatch.setattr("sys.argv", ["fedfit", "describe", str(tmp_path / "wards.csv")])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert rb"S\xfcd" in out.buffer.getvalue()

@@ -96,7 +96,7 @@ def test_a_frames_names_reach_the_summary_and_its_notes(frame):
     table = frame(dict(zip(NAMES, x.T, strict=True)))
     fitted = HuberRegressor().fit(table, pl.Series(y))
     assert list(fitted.summary().to_frame().index) == ["Intercept", *NAMES]
-    assert "weight is constant" in str(fitted.summary())
+    assert "(coefficient 0): 'weight'" in str(fitted.summary())
     assert fitted.predict(table) == pytest.approx(HuberRegressor().fit(x, y).predict(x))
 
 

@@ -6,7 +6,7 @@ from itertools import starmap
 
 import numpy as np
 
-from fedfit_client.datasets import Limits, RowSet, TableRelease
+from fedfit_client.datasets import UNGUARDED, Limits, RowSet, TableRelease
 from fedfit_client.tables import cohort, criteria, roles
 from fedfit_client.tables.chunk import Chunk
 from fedfit_client.tables.rows import level_index
@@ -47,6 +47,7 @@ class _Teller:
                     "which is the most that this site lists"
                 )
         variables, formula = self.study.variables(self.rest), self.study.terms()
+        own_data = self.limits == UNGUARDED
         facts = Surveyed(
             kinds={column: types[column].kind for column in [*variables, *levels]},
             rest=self.rest,
@@ -54,6 +55,8 @@ class _Teller:
             absent=tuple(c for c in formula.named if not self.table.find(c)) if formula else (),
             minimum=self.limits.min_count,
             few=self.few,
+            gaps=+self.cohort.gaps if own_data else {},
+            unmet=tuple(sorted(self.cohort.unmet)) if own_data else (),
         )
         lost = ~self.usable
         if self.study.matrix:  # a stray row does not make its observation incomplete

@@ -63,6 +63,11 @@ def usable_columns(schema: pa.Schema) -> dict[str, str]:
     }
 
 
+def categorical(schema: pa.Schema) -> dict[str, list[str]]:
+    """The columns that are declared to be factors, with no order yet for their levels."""
+    return {clean(field.name): [] for field in schema if pa.types.is_dictionary(field.type)}
+
+
 @cache
 def _markers(missing: tuple[str, ...]) -> pa.Array:
     return arrow.texts(["", *missing])
@@ -71,7 +76,12 @@ def _markers(missing: tuple[str, ...]) -> pa.Array:
 def tidy(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
     """Trim, mark missing cells as null, and turn plain numbers into floats."""
     if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
+        return tidy(cells.dictionary, missing).take(cells.indices)
+    if pa.types.is_duration(cells.type):  # as a bare number, its unit would be a silent guess
+        unit, gap = arrow.texts([cells.type.unit, " "])
+        return pc.binary_join_element_wise(cells.cast(pa.string()), unit, gap)
+    if pa.types.is_float32(cells.type):  # widened, its 0.1 would no longer equal 0.1
+        return arrow.nullify(cells, cells.is_nan())
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
         floats = cells.cast(pa.float64(), safe=False)
         if pa.types.is_floating(cells.type) or _exact(floats):
@@ -131,7 +141,9 @@ def labels(cells: pa.Array, decimal: str | None) -> Labels:
     """`decimal` is given for a column of numbers, so that "1,5" and "1.50" are one level."""
     coded = cells.dictionary_encode()
     values = coded.dictionary.to_pylist()
-    if decimal is not None:
+    if pa.types.is_float32(cells.type):
+        values = [float(str(np.float32(value))) for value in values]
+    elif decimal is not None:
         parsed = numbers(coded.dictionary, decimal).tolist()
         values = [x if abs(x) < EXACT_INTEGERS else v for v, x in zip(values, parsed, strict=True)]
     codes = arrow.vector(coded.indices.cast(pa.int64()), -1)

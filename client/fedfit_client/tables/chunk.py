@@ -22,7 +22,7 @@ _CODES = 2**62
 
 
 class Part(Protocol):
-    """Consecutive rows that can be read on their own, a few columns at a time."""
+    """Rows that can be read on their own, a few columns at a time."""
 
     @property
     def first(self) -> int:
@@ -31,30 +31,9 @@ class Part(Protocol):
     def read(self, keys: Sequence[str]) -> Iterator[Batch]: ...
 
 
-@dataclass(frozen=True)
-class Subset:
-    part: Part
-    ids: Indices
-
-    @property
-    def first(self) -> int:
-        return int(self.ids[0])
-
-    def read(self, keys: Sequence[str]) -> Iterator[Batch]:
-        for ids, columns in self.part.read(keys):
-            rows = np.searchsorted(ids, self.ids[span(self.ids, ids)])
-            if len(rows):
-                yield ids[rows], _take(columns, rows)
-
-
 def span(wanted: Indices, ids: Indices) -> slice:
     """The stretch of `wanted` that lies within the range of `ids`. Both ascend."""
     return slice(*np.searchsorted(wanted, [ids[0], ids[-1] + 1]))
-
-
-def _take(columns: dict[str, pa.Array], rows: Indices) -> dict[str, pa.Array]:
-    indices = arrow.array(rows)
-    return {name: column.take(indices) for name, column in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -69,7 +48,9 @@ class Chunk:
         """`rows` ascend."""
         if len(rows) == len(self.ids):
             return self
-        return replace(self, ids=self.ids[rows], columns=_take(self.columns, rows))
+        indices = arrow.array(rows)
+        columns = {name: column.take(indices) for name, column in self.columns.items()}
+        return replace(self, ids=self.ids[rows], columns=columns)
 
     def present(self, name: str) -> np.ndarray:
         return arrow.vector(self.columns[name].is_valid())

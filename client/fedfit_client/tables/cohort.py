@@ -1,5 +1,6 @@
 """The rows that a study uses: those that meet its criteria and are complete."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,10 @@ class Cohort:
     patients: Indices | None
     levels: dict[str, list[str]]
     """Among the usable rows. Cut short once there are more than MAX_LEVELS."""
+    gaps: Counter[str]
+    """For each column that a row needs, how many rows lack it."""
+    unmet: set[tuple[str, str]]
+    """The columns and labels in the criteria that no row of the table has."""
 
     def size(self, rows: np.ndarray) -> int:
         """How many patients, or else observations, these rows are."""
@@ -45,6 +50,8 @@ class _Piece:
     vectors: dict[str, np.ndarray]
     levels: dict[str, set[str]]
     filled: set[str]
+    gaps: dict[str, int]
+    unmet: set[tuple[str, str]]
 
 
 def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
@@ -57,14 +64,15 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
         needed = [*factors, *study.labelled(rest)] if study.matrix else [*variables[:1], *factors]
 
     pieces, levels, filled = [], {factor: set[str]() for factor in factors}, set[str]()
+    gaps, unmet = Counter[str](), []
     for piece in table.scan(selection, partial(_piece, study, needed, factors)):
+        gaps.update(piece.gaps)
+        unmet.append(piece.unmet)
         pieces.append(piece.vectors)
         filled |= piece.filled
         for factor, found in levels.items():
             found |= piece.levels[factor] if len(found) <= MAX_LEVELS else set()
-    for column in variables:
-        if column not in filled:
-            raise table.error(f"column {column!r} is wholly empty")
+    roles.require_filled(table, [column for column in variables if column not in filled])
     if table.patient is not None and PATIENT not in filled:
         raise table.error("the patient id column is wholly empty")
 
@@ -73,14 +81,20 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     if study.matrix:
         height = len({*map(study.level_key(study.matrix.rows), levels[study.matrix.rows])})
         usable = _whole_observations(table, study, vectors, height)
-    named = {factor: ordered(found) for factor, found in levels.items()}
-    observations = vectors.get("observations", ids)
-    return Cohort(selection, ids, usable, observations, vectors.get("patients"), named)
+    named = {
+        factor: ordered(found, table.categorical.get(selection.keys[factor], ()))
+        for factor, found in levels.items()
+    }
+    observations, patients = vectors.get("observations", ids), vectors.get("patients")
+    return Cohort(
+        selection, ids, usable, observations, patients, named, gaps, set.intersection(*unmet)
+    )
 
 
 def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: Chunk) -> _Piece:
-    filled = {column for column in chunk.columns if chunk.present(column).any()}
-    chunk = criteria.eligible(study, chunk)
+    filled = {column for column, cells in chunk.columns.items() if cells.null_count < len(cells)}
+    unmet, chunk = criteria.unmet(study, chunk), criteria.eligible(study, chunk)
+    gaps = {column: chunk.columns[column].null_count for column in needed}
     clustered = [PATIENT] if PATIENT in chunk.columns else []
     vectors = {"ids": chunk.ids, "usable": complete(chunk, [*needed, *clustered])}
     placed = vectors["usable"]
@@ -95,13 +109,14 @@ def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: C
         codes, names = chunk.labels(factor)
         used = np.unique(codes[placed & (codes >= 0)])[: 2 * MAX_LEVELS]
         levels[factor] = {names[code] for code in used}
-    return _Piece(vectors, levels, filled)
+    return _Piece(vectors, levels, filled, gaps, unmet)
 
 
 def complete(chunk: Chunk, columns: Sequence[str]) -> np.ndarray:
     whole = np.ones(len(chunk.ids), bool)
     for column in columns:
-        whole &= chunk.present(column)
+        if chunk.columns[column].null_count:
+            whole &= chunk.present(column)
     return whole
 
 

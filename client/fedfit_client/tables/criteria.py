@@ -4,10 +4,11 @@ import operator
 import re
 
 import numpy as np
+import pyarrow as pa
 
 from fedfit_client.tables.chunk import Chunk
 from fedfit_common.errors import DataError
-from fedfit_common.formulas.where import Comparison, Condition
+from fedfit_common.formulas.where import Comparison, Condition, comparisons
 from fedfit_common.labels import ISO_DATE, NUMBER, case_advice, label, likeness
 from fedfit_common.messages.setup import Kind
 from fedfit_common.study import Study
@@ -33,6 +34,17 @@ def eligible(study: Study, chunk: Chunk) -> Chunk:
     return chunk.take(_meets(study.condition, study, chunk).nonzero()[0]) if study.where else chunk
 
 
+def unmet(study: Study, chunk: Chunk) -> set[tuple[str, str]]:
+    """The columns and labels in the criteria that no row has, as when one is mistyped."""
+    found = set()
+    for comparison in comparisons(study.condition):
+        column, key = comparison.column, study.level_key(comparison.column)
+        if texts := [str(value) for value in comparison.values if _kind(value) == "text"]:
+            own = set(map(key, chunk.labels(column).names))
+            found |= {(column, text) for text in texts if key(text) not in own}
+    return found
+
+
 def _meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
     if not isinstance(condition, Comparison):
         join = np.logical_and if condition.word == "and" else np.logical_or
@@ -41,6 +53,8 @@ def _meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
     if chunk.types[column].kind == "number":
         x = chunk.numbers(column)
         numbers = [float(value) for value in condition.values if _kind(value) == "number"]
+        if pa.types.is_float32(chunk.columns[column].type):
+            numbers = np.array(numbers, np.float32).tolist()
         found = order(x, numbers[0]) if order else np.isin(x, numbers)
     else:
         labels = chunk.labels(column)

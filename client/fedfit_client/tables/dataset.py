@@ -1,22 +1,15 @@
 """A table as the data set of a site."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fedfit_client.datasets import UNGUARDED, Dataset, Limits, NewRows, TableRelease
 from fedfit_client.design import Design
-from fedfit_client.tables import answers, building, prediction
-from fedfit_client.tables.chunk import Part, Subset
+from fedfit_client.tables import answers, building, prediction, splitting
 from fedfit_client.tables.table import Table
-from fedfit_common.labels import clean, ordered
+from fedfit_common.labels import clean
 from fedfit_common.messages.setup import Kind, TableQuestion
 from fedfit_common.plan import Plan
-from fedfit_common.schema import Indices
-
-MAX_SITES = 2000
 
 
 @dataclass(frozen=True)
@@ -45,28 +38,8 @@ class TableDataset:
         return TableDataset(replace(table, names=names))
 
     def split(self, column: str) -> dict[str, Dataset]:
-        table, column = self.table, clean(column)
-        selection, key = table.select([column]), table.key(column)
-        sites: dict[str, list[Part]] = defaultdict(list)
-        for part in table.parts:
-            found: dict[str, list[Indices]] = defaultdict(list)
-            for chunk in selection.chunks(part):
-                codes, names = chunk.labels(column)
-                if (codes < 0).any():
-                    raise table.error(
-                        f"column {column!r} is empty in some rows, which then belong to no site",
-                        f"The first is data row {chunk.ids[codes.argmin()] + 1}.",
-                    )
-                if len({*sites, *found, *names}) > MAX_SITES:
-                    raise table.error(f"column {column!r} names more than {MAX_SITES:,} sites")
-                for code, name in enumerate(names):
-                    found[name].append(chunk.ids[codes == code])
-            for name, ids in found.items():
-                sites[name].append(Subset(part, np.sort(np.concatenate(ids))))
-        return {
-            name: TableDataset(replace(table, parts=sites[name], split_by=key))
-            for name in ordered(sites)
-        }
+        tables = splitting.split(self.table, clean(column))
+        return {name: TableDataset(table) for name, table in tables.items()}
 
     def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease:
         return answers.tell(self.table, question, limits)

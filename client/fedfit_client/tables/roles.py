@@ -1,6 +1,6 @@
 """Whether a table's columns hold what a study needs of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from fedfit_client.tables import criteria
 from fedfit_client.tables.chunk import Selection
@@ -9,6 +9,7 @@ from fedfit_client.tables.source import setting
 from fedfit_client.tables.table import Table
 from fedfit_common.formulas.tokens import quote
 from fedfit_common.formulas.where import comparisons
+from fedfit_common.labels import listing
 from fedfit_common.messages.setup import Kind
 from fedfit_common.study import Study
 
@@ -59,13 +60,20 @@ def complaint(column: str, found: ColumnType, kinds: Collection[Kind]) -> tuple[
     return message, found.example and f"In it, {found.example}."
 
 
+def require_filled(table: Table, empty: Sequence[str]) -> None:
+    """Name all the empty columns at once, since `.` may stand for many."""
+    if empty:
+        subject = "columns {} are" if len(empty) > 1 else "column {} is"
+        raise table.error(f"{subject.format(listing(empty, 50))} wholly empty")
+
+
 def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...]) -> list[str]:
     """Refuse a column that does not suit its role. Returns the columns that have levels."""
     for comparison in comparisons(study.condition):
         require(table, selection, comparison.column, criteria.kinds_for(comparison))
-    variables = study.variables(rest)
+    variables, numbers, labelled = study.variables(rest), study.numbers(rest), study.labelled(rest)
     if study.has_model:
-        numbers, labelled = study.numbers(rest), study.labelled(rest)
+        require_filled(table, [c for c in variables if selection.types[c].kind == "empty"])
         for column in dict.fromkeys([*variables, *labelled]):
             kinds: tuple[Kind, ...] = ("number",) if column in numbers else ("number", "text")
             if column in labelled:
@@ -76,5 +84,10 @@ def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...
             raise table.error(f"the response {variables[0]!r} is also among the covariates")
         if study.matrix:
             return [study.matrix.rows]
-        return [c for c in variables if c in labelled or selection.types[c].kind == "text"]
-    return [column for column in variables if selection.types[column].kind == "text"]
+    return [
+        column
+        for column in variables
+        if column in labelled
+        or selection.types[column].kind == "text"
+        or (selection.keys[column] in table.categorical and column not in numbers)
+    ]

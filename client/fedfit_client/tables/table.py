@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,7 +12,7 @@ from fedfit_client.tables.chunk import PATIENT, Chunk, Part, Selection
 from fedfit_client.tables.kinds import Types
 from fedfit_client.tables.source import Source
 from fedfit_common.errors import DataError
-from fedfit_common.labels import fold, listing
+from fedfit_common.labels import fold, listing, suggestion
 
 if TYPE_CHECKING:
     from fedfit_client.tables.cluster import Cluster
@@ -30,6 +30,8 @@ class Table:
     types: Types
     memory: int
     cluster: "Cluster | None" = None
+    categorical: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For the key of each column that the source declares a factor, any order of its levels."""
     patient: tuple[str, str] | None = None
     """The key and name of the patient id, which is not among `names`."""
     split_by: str | None = None
@@ -46,8 +48,9 @@ class Table:
         *,
         point_is_usual: bool = True,
         cluster: "Cluster | None" = None,
+        categorical: Mapping[str, Sequence[str]] = {},
     ) -> "Table":
-        """`contents` is any text that changes when the cells do."""
+        """`contents` is any text that changes when the cells do. `categorical` goes by name."""
         if not parts:
             raise DataError("there are no data rows")
 
@@ -59,7 +62,8 @@ class Table:
         names = {key: name for key, name in names.items() if name}
         identity = repr((contents, names, source.decimal, source.missing)).encode()
         version = hashlib.sha256(identity).hexdigest()[:16]
-        return cls(name, version, parts, names, types, source.memory, cluster)
+        factors = {key: categorical[name] for key, name in names.items() if name in categorical}
+        return cls(name, version, parts, names, types, source.memory, cluster, factors)
 
     def error(self, message: str, private: str = "") -> DataError:
         return DataError(f"{self.name}: {message}", private)
@@ -81,8 +85,9 @@ class Table:
         if len(keys) > 1:
             raise self.error(f"{len(keys)} columns are named {name!r}; rename all but one")
         if not keys:
-            known = listing(self.names.values(), 20)
-            raise self.error(f"there is no column {name!r} to use; the columns are {known}")
+            known = list(self.names.values())
+            hint = suggestion(name, known) or f"the columns are {listing(known, 20)}"
+            raise self.error(f"there is no column {name!r} to use; {hint}")
         return keys[0]
 
     def select(self, names: Iterable[str], may_be_id: Iterable[str] = ()) -> Selection:

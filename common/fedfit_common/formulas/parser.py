@@ -49,6 +49,8 @@ class _Parser:
         self.tokens.finish("+, -, * or :")
         if len(terms) > MAX_TERMS:
             raise StudyError(f"there are more than {MAX_TERMS:,} terms")
+        if not (terms or self.intercept or self.uses_rest):
+            raise StudyError("it has neither a term nor an intercept")
         named = tuple(self.named)
         formula = Formula(response, terms, self.intercept, self.factors, named, self.uses_rest)
         for variable in formula.variables:
@@ -174,7 +176,8 @@ class _Parser:
         return _factor(column)
 
     def spline(self, kind: Literal["bs", "ns"]) -> Basis:
-        self.tokens.expect("knots")
+        if not self.tokens.accept("knots"):
+            self.tokens.fail("declared knots, as in knots=[30, 50, 70]")
         self.tokens.expect("=")
         knots, degree = self.tokens.sequence(self.tokens.number), 3
         if kind == "bs" and self.tokens.accept(","):

@@ -64,7 +64,8 @@ class Tokens:
     def fail(self, expected: str) -> NoReturn:
         kind, text, position = self.peek()
         found = "the end" if kind == "end" else f"{text[:40]!r} at character {position + 1}"
-        hint = ". A name with spaces or signs goes in `backticks`" if kind == "name" else ""
+        split = kind in ("name", "number") and self.peek(-1).kind == "name"
+        hint = ". A name with spaces or signs goes in `backticks`" if split else ""
         raise StudyError(f"expected {expected}, but found {found}{hint}")
 
     @contextmanager
@@ -89,7 +90,9 @@ class Tokens:
         return sign * float(self.take().text)
 
     def value(self) -> str | float:
-        """A number, or a label in quotes."""
+        """A number, a truth value, or a label in quotes."""
+        if truth := self.accept("true", "false"):
+            return label(truth)
         if self.peek().kind == "text":
             return label(self.take().text[1:-1])
         if self.peek().kind == "name":

@@ -39,7 +39,7 @@ def parse(criteria: tuple[str, ...]) -> Condition:
     for text in criteria:
         tokens = Tokens(text)
         parts.append(_junction(tokens, "or"))
-        tokens.finish("and, or or the end")
+        tokens.finish("`and`, `or` or the end")
     condition = Junction("and", tuple(parts))
     if len(list(comparisons(condition))) > MAX_COMPARISONS:
         raise StudyError(f"there are more than {MAX_COMPARISONS} comparisons")
@@ -66,7 +66,8 @@ def _comparison(tokens: Tokens) -> Condition:
         with tokens.nested():
             return _junction(tokens, "or")
     column = tokens.column()
-    operator = tokens.accept("=") or tokens.expect("==", "!=", "<", "<=", ">", ">=", "in", "not")
+    operator = tokens.accept("=", "==", "!=", "<", "<=", ">", ">=", "in", "not")
+    operator = operator or tokens.fail("one of ==, !=, <, <=, >, >=, `in` and `not in`")
     if operator == "not":
         operator = f"not {tokens.expect('in')}"
     if operator.endswith("in"):

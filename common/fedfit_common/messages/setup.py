@@ -48,6 +48,10 @@ class Surveyed(Schema):
     """The smallest group on which the site reports."""
     few: bool
     """Whether the site's usable rows are below that. Then it names no levels."""
+    gaps: dict[Column, int] = {}
+    """For each column whose gaps cost rows, how many. Only on the analyst's own data."""
+    unmet: tuple[tuple[Column, str], ...] = ()
+    """The columns and labels in `where` that no row has. Only on the analyst's own data."""
 
 
 class Describe(TableQuestion):

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fedfit_common.errors import StudyError
 from fedfit_server.results.result import Estimate, Inference, Result
@@ -47,6 +46,8 @@ def coefficients(result: Result, estimate: Estimate, level: float = 0.95) -> lis
         map(Coefficient, [INTERCEPT, *names], [estimate.intercept, *estimate.coef.tolist()])
     )
     if inference := estimate.inference:
+        from scipy import special  # slow to import, and predictions do without it
+
         freedom = _freedom(inference)
         reach = float(special.stdtrit(freedom, (1 + level) / 2))
         errors = _std_errors(inference).tolist()
@@ -69,6 +70,8 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
     inference = estimate.inference
     if inference is None:
         return []
+    from scipy import special
+
     errors, freedom = _std_errors(inference), _freedom(inference)
     tests = []
     for term, columns in result.plan.groups().items():

@@ -95,4 +95,5 @@ def read(name: str, source: Source) -> Table:
 
         cluster = Cluster(source.scheduler)
     stamps = repr([file.stamp for file in files])
-    return Table.of(name, parts, names, source, stamps, cluster=cluster)
+    categorical = cells.categorical(dataset.schema)
+    return Table.of(name, parts, names, source, stamps, cluster=cluster, categorical=categorical)
