@@ -4,6 +4,10 @@ WORKDIR /source
 COPY . .
 RUN python -m venv --without-pip /opt/fedfit \
     && pip --python /opt/fedfit/bin/python install --no-cache-dir -c constraints.txt ".[postgres]"
+# What fedfit never loads: the libraries' tests and headers, Arrow's RPC, and Jupyter's extensions.
+RUN cd /opt/fedfit/lib/python3.11/site-packages \
+    && find . -type d -name tests -prune -exec rm -r {} + \
+    && rm -rf pyarrow/include pyarrow/*flight* plotly/labextension /opt/fedfit/share
 
 FROM python:3.11-slim
 # A new volume takes its owner from the folder that it is mounted on.
