@@ -91,3 +91,10 @@ def test_the_report_draws_offline_and_names_stay_text(sparse, matrix, tmp_path):
             assert "$y$" in page.text_content(f"#{first}") and not page.locator("a").count()
     assert not trouble
     assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+def test_the_size_is_drawn_only_for_a_penalised_fit():
+    x = np.random.default_rng(0).normal(size=(100, 8))
+    for penalty, panels in (("none", 2), ("lasso", 3)):
+        fitted = fedfit.QuantileRegressor(penalty=penalty).fit(x[:, 1:], x[:, :3] @ [1, 2, 0.3])
+        assert len(fitted.model_.plot("convergence").layout.annotations) == panels

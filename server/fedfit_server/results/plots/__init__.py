@@ -29,7 +29,7 @@ def figures(result: Result) -> dict[str, Spec]:
     if any(estimate.tuning for estimate in result.estimates):
         specs["tuning"] = tuning(result)
     if any(round.progress for round in result.rounds):
-        specs["convergence"] = convergence(result.rounds)
+        specs["convergence"] = convergence(result.rounds, any(e.alpha for e in result.estimates))
     if not result.converged:  # in the figure itself, which may be copied out of its page
         warning = {"text": "<b>Not converged</b>", "font": {"color": RED, "size": 14}, "x": 0.5}
         for spec in specs.values():

@@ -30,12 +30,12 @@ def tuning(result: Result) -> Spec:
     )
 
 
-def convergence(rounds: Sequence[Round]) -> Spec:
+def convergence(rounds: Sequence[Round], penalised: bool = True) -> Spec:
     """Also for a run that is still going. A method that knows no gap shows its steps."""
     has_gap = any(progress.gap for round in rounds for progress in round.progress)
     headings = {"objective": "Objective"}
     headings |= {"gap": "Optimality gap"} if has_gap else {"step": "Step size"}
-    headings["size"] = "Rank, or columns in use"
+    headings |= {"size": "Rank, or columns in use"} if penalised else {}
     data, layout, labels, tracks = [], {}, [], _tracks(rounds)
     for panel, (field, heading) in enumerate(headings.items()):
         n = style.suffix(panel)
@@ -46,11 +46,12 @@ def convergence(rounds: Sequence[Round]) -> Spec:
         layout[f"yaxis{n}"] = axis(nticks=5, zeroline=False)
         labels.append(style.heading(heading, panel) | {"xref": "x domain"})
     layout["yaxis2"] |= {"type": "log", "tickformat": ".0e"}
-    largest = max((progress.size for _, points in tracks for _, progress in points), default=0)
-    layout["yaxis3"] |= {"rangemode": "tozero", "dtick": math.ceil(largest / 3) or 1}
+    if penalised:
+        largest = max((progress.size for _, points in tracks for _, progress in points), default=0)
+        layout["yaxis3"] |= {"rangemode": "tozero", "dtick": math.ceil(largest / 3) or 1}
     layout["xaxis"] = axis("Round", showgrid=False, dtick=math.ceil(len(rounds) / 12) or 1)
-    grid = {"rows": 3, "columns": 1, "pattern": "coupled", "ygap": 0.28}
-    return style.figure(data, 470, grid=grid, annotations=labels, **layout)
+    grid = {"rows": len(headings), "columns": 1, "pattern": "coupled", "ygap": 0.28}
+    return style.figure(data, 80 + 130 * len(headings), grid=grid, annotations=labels, **layout)
 
 
 def _tracks(rounds: Sequence[Round]) -> list[tuple[Spec, list[tuple[int, Progress]]]]:
