@@ -14,7 +14,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from fedfit_common.errors import Cancelled, FedfitError, ServerError, SettingsError
+from fedfit_common.errors import Cancelled, FedfitError, ServerError, SettingsError, Unauthorized
 from fedfit_common.messages.service import TOKEN_PATTERN
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 from fedfit_common.study import Study
@@ -66,15 +66,16 @@ def connect(
     if not token and (file := os.environ.get("FEDFIT_TOKEN_FILE")):
         token = Path(file).read_text("utf-8")
     if not token:
-        raise SettingsError("the server needs a token: give one, or set FEDFIT_TOKEN")
-    if not re.match(TOKEN_PATTERN, token := token.strip()):
-        raise SettingsError("that is not a token: one has 16 to 256 characters, and no spaces")
+        raise SettingsError(
+            "the server needs a token: give one, or set FEDFIT_TOKEN or FEDFIT_TOKEN_FILE"
+        )
     ca = ca or os.environ.get("FEDFIT_CA")
-    return Client(Peer(url, Path(ca) if ca else None, insecure), token, patience)
+    return Client(Peer(url, Path(ca) if ca else None, insecure), _checked(token), patience)
 
 
 class Client:
     def __init__(self, peer: Peer, token: str, patience: float) -> None:
+        self.url = peer.url
         self._peer = peer
         self._patience = patience
         self._http = peer.client(
@@ -113,7 +114,7 @@ class Client:
         from fedfit.model import Model  # slow to import, and operators' commands do without
 
         journal, said = journal or Journal(), ""
-        for update in self.follow(id):
+        for update in self.follow(id, waiting):
             for round in update.rounds:
                 journal.update(round)
             why = update.run.why_waiting()
@@ -125,13 +126,14 @@ class Client:
             return Model(self._outlast(lambda: self.result(id)))
         fault = run.error or Fault.of(Cancelled("the run was cancelled"))
         advice = f"; run {id} can be resumed" if run.resumable else ""
+        advice += f", or run again without {fault.site}" if fault.site and run.sites[1:] else ""
         raise fault.model_copy(update={"message": fault.message + advice}).error()
 
-    def follow(self, id: str) -> Iterator[Update]:
+    def follow(self, id: str, waiting: Callable[[str], None] | None = None) -> Iterator[Update]:
         """Until the run is no longer active. The latest round may come again, with progress."""
         after = 0
         while True:
-            events = self._outlast(partial(self._events, id, after))
+            events = self._outlast(partial(self._events, id, after), waiting)
             with suppress(_Away):
                 for update in events:
                     yield update
@@ -164,6 +166,10 @@ class Client:
     def resume(self, id: str) -> Run:
         return Run(**self._call("POST", _path("runs", id, "resume")))
 
+    def delete(self, id: str) -> None:
+        """Remove a run that has ended, with its rounds and result."""
+        self._call("DELETE", _path("runs", id))
+
     def rerun(self, id: str, without: Sequence[str] = ()) -> Run:
         """The same settings as a new study, leaving out the named sites."""
         return Run(**self._call("POST", _path("runs", id, "rerun"), {"without": without}))
@@ -176,7 +182,7 @@ class Client:
         return Invitation(**self._call("POST", "/v1/invitations", body))
 
     def register(self, name: str, url: str, token: str) -> SiteRecord:
-        body = {"name": name, "url": url, "token": token}
+        body = {"name": name, "url": url, "token": _checked(token)}
         return SiteRecord(**self._call("POST", "/v1/sites", body))
 
     def revoke(self, site: str) -> None:
@@ -203,16 +209,20 @@ class Client:
                     for line in lines:
                         if line.startswith(b"data:"):
                             yield Update.model_validate_json(line.removeprefix(b"data:"))
-            raise _Away(f"{self._peer.url} ended the event stream")
+            raise _Away(f"{self.url} ended the event stream")
 
         events = read()
         return chain([next(events)], events)
 
-    def _outlast(self, call: Callable[[], T]) -> T:
+    def _outlast(self, call: Callable[[], T], waiting: Callable[[str], None] | None = None) -> T:
         deadline = time.monotonic() + self._patience
         while time.monotonic() < deadline:
-            with suppress(_Away):
+            try:
                 return call()
+            except _Away as error:
+                if waiting:
+                    waiting(f"waiting for the server: {error}")
+                waiting = None
             time.sleep(RETRY_SECONDS)
         return call()
 
@@ -221,7 +231,7 @@ class Client:
             try:
                 return response.json() if response.read() else None
             except ValueError:
-                raise ServerError(f"{self._peer.url} is not a fedfit server") from None
+                raise ServerError(f"{self.url} is not a fedfit server") from None
 
     @contextmanager
     def _request(self, method: str, path: str, body: object = None) -> Iterator[httpx.Response]:
@@ -238,8 +248,17 @@ class Client:
         try:
             fault = Fault.model_validate_json(response.read())
         except ValidationError:  # from a proxy on the way, or from some other service
-            fault = Fault.of(ServerError(f"{self._peer.url} answered HTTP {status}"))
-        return _Away(fault.message) if status in (502, 503, 504) else fault.error()
+            cause = f"{self.url} answered HTTP {status}, and not as a fedfit server would"
+            fault = Fault.of(ServerError(cause))
+        if fault.code == Unauthorized.code and not fault.site:
+            return ServerError(f"{self.url} is a site; give the server's address")
+        return _Away(fault.message) if status in (429, 502, 503, 504) else fault.error()
+
+
+def _checked(token: str) -> str:
+    if not re.match(TOKEN_PATTERN, token := token.strip()):
+        raise SettingsError("that is not a token: one has 16 to 256 characters, and no spaces")
+    return token
 
 
 def _path(*parts: str) -> str:

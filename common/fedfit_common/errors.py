@@ -11,7 +11,8 @@ FedfitError
 │   ├── Unidentified  the token or invitation is missing, unknown or revoked
 │   ├── Forbidden     the token's role may not do that
 │   ├── NotFound      there is no such run, site or token
-│   └── Conflict      that cannot be done in the present state
+│   ├── Conflict      that cannot be done in the present state
+│   └── Throttled     the caller is past a limit of rate or load
 └── SiteError         one site did not answer; names it
     ├── Unreachable   no usable reply arrived; asking again may help
     │   └── Busy      the site is at a limit of its rate or load
@@ -21,7 +22,8 @@ FedfitError
     └── UnknownStudy  the site has not opened this study, as after a restart
 """
 
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
@@ -90,6 +92,11 @@ class Conflict(ServerError):
     status = 409
 
 
+class Throttled(ServerError):
+    code = "throttled"
+    status = 429
+
+
 class SiteError(FedfitError):
     code = "site"
 
@@ -148,9 +155,15 @@ def blame(site: str, error: FedfitError) -> FedfitError:
 
 def explain(error: ValidationError) -> str:
     """Name each wrong field and why, without quoting the input."""
+    return explain_each(error.errors(include_input=False))
+
+
+def explain_each(items: Iterable[Mapping[str, Any]]) -> str:
     causes = []
-    for item in error.errors(include_input=False):
+    for item in items:
         field = ".".join(map(str, item["loc"]))
         cause = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "extra_forbidden":
+            cause = "there is no such key"
         causes.append(f"{field}: {cause}" if field else cause)
     return "; ".join(causes)

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
+from urllib.parse import urlsplit
 
 import typer
 from typer import Option
 
+from fedfit.cli.fit import NOT_CONVERGED
 from fedfit.cli.options import Ca, Token
 from fedfit_common.text import printable
 
@@ -21,9 +23,7 @@ app.add_typer(token_app, name="token")
 
 Url = Annotated[
     str | None,
-    Option(
-        "--server", envvar="FEDFIT_SERVER", help="[default: that of FEDFIT_SERVER_PORT and _STATE]"
-    ),
+    Option("--server", envvar="FEDFIT_SERVER", help="[default: the one started in this folder]"),
 ]
 
 
@@ -36,13 +36,16 @@ def invite(
     ca: Ca = None,
 ) -> None:
     """Print a one-time code, with which a steward enrols the site NAME."""
-    invitation = _connect(url, token, ca).invite(name, hours)
+    client = _connect(url, token, ca)
+    invitation = client.invite(name, hours)
     print(invitation.code)
-    typer.echo(
-        f"Valid until {_time(invitation.expires_at)}. The steward runs:\n"
-        f"  fedfit site serve FILE --server {url or 'URL'} --invitation CODE",
-        err=True,
-    )
+    # Standard error tends to end up in a log, so the code is not repeated there.
+    command = invitation.command(client.url).replace(invitation.code, "CODE")
+    command += " --ca ca.pem" if ca or os.environ.get("FEDFIT_CA") else ""
+    advice = f"Valid until {_time(invitation.expires_at)}. The steward runs:\n  {command}"
+    if invitation.replaces:
+        advice += f"\n{name} is enrolled already: whoever uses this code takes its place."
+    typer.echo(printable(advice), err=True)
 
 
 @app.command()
@@ -114,6 +117,13 @@ def cancel(run: str, url: Url = None, token: Token = None, ca: Ca = None) -> Non
 def resume(run: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
     """Go on with a stopped or cancelled run."""
     _connect(url, token, ca).resume(run)
+    typer.echo(f"Resumed. `fedfit server result {run}` waits for it.", err=True)
+
+
+@app.command()
+def delete(run: str, url: Url = None, token: Token = None, ca: Ca = None) -> None:
+    """Remove a run that has ended, with its rounds and result, for good."""
+    _connect(url, token, ca).delete(run)
 
 
 @app.command()
@@ -144,7 +154,7 @@ def result(
         model.save(out)
     print(model.summary())
     if not model.result.converged:
-        raise typer.Exit(3)
+        raise typer.Exit(NOT_CONVERGED)
 
 
 @token_app.command("create")
@@ -175,11 +185,22 @@ def revoke_token(name: str, url: Url = None, token: Token = None, ca: Ca = None)
 
 def _connect(url: str | None, token: str | None, ca: Path | None) -> "Client":
     from fedfit.remote import connect
-    from fedfit_server.settings import ADMIN_TOKEN_FILE, Settings
+    from fedfit_common.errors import SettingsError
+    from fedfit_common.service.hosts import is_loopback
+    from fedfit_server.settings import ADDRESS_FILE, ADMIN_TOKEN_FILE, Settings
 
     if url is None:  # the admin's token goes to no server but the one that made it
-        settings = Settings.load()
-        url, file = settings.origin, settings.state / ADMIN_TOKEN_FILE
+        config = os.environ.get("FEDFIT_SERVER_CONFIG")
+        # The host plays no part here, so it needs no certificate.
+        state = Settings.load(Path(config) if config else None, insecure=True).state
+        if not (state / ADDRESS_FILE).exists():
+            raise SettingsError(f"no server has run in {state}: give --server URL")
+        url, file = (state / ADDRESS_FILE).read_text("utf-8"), state / ADMIN_TOKEN_FILE
+        if not is_loopback(urlsplit(url).hostname or ""):
+            raise SettingsError(
+                f"the server listens on {url}: give --server, with a name that its certificate "
+                f"lists, and set FEDFIT_TOKEN_FILE={file}"
+            )
         if file.exists() and not (token or {"FEDFIT_TOKEN", "FEDFIT_TOKEN_FILE"} & {*os.environ}):
             token = file.read_text("utf-8")
     return connect(url, token, ca=ca)

@@ -29,6 +29,9 @@ def serve(
         bool | None, Option("--insecure", help="Allow plain HTTP beyond loopback.")
     ] = None,
     max_runs: Annotated[int | None, Option(help="Runs at once.  [default: 32]")] = None,
+    max_rate: Annotated[
+        float | None, Option(help="Calls a second with each token.  [default: 200]")
+    ] = None,
     attempt_seconds: Annotated[float | None, Option(help="For one reply.  [default: 60]")] = None,
     outage_seconds: Annotated[
         float | None, Option(help="For a site that is away.  [default: 600]")
@@ -51,14 +54,17 @@ def serve(
     flags = {name: value for name, value in locals().items() if name != "config"}
 
     from fedfit_common.service import logs, serving
+    from fedfit_common.service.files import write_private
     from fedfit_server.app import create_app
     from fedfit_server.service import Coordinator
-    from fedfit_server.settings import Settings
+    from fedfit_server.settings import ADDRESS_FILE, Settings
 
     settings = Settings.load(config, **flags)
     logs.configure(settings)
-    coordinator = Coordinator(settings, [_lead_site(settings)] if settings.lead_data else [])
-    serving.serve(create_app(coordinator), settings, on_stop=coordinator.interrupt)
+    with serving.listen(settings) as listener:
+        coordinator = Coordinator(settings, [_lead_site(settings)] if settings.lead_data else [])
+        write_private(settings.state / ADDRESS_FILE, settings.origin(listener.getsockname()[1]))
+        serving.serve(create_app(coordinator), settings, listener, coordinator.interrupt)
 
 
 def recover_admin(

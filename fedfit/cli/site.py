@@ -35,7 +35,9 @@ def serve(
     files: Annotated[
         list[str] | None, typer.Argument(help="Each data set, as FILE or NAME=FILE.")
     ] = None,
-    port: Annotated[int | None, typer.Option(help="0 takes a free one. [default: 8100]")] = None,
+    port: Annotated[
+        int | None, typer.Option(help="[default: 8100, or that of --url; any when dialling out]")
+    ] = None,
     host: Annotated[str | None, typer.Option(help="Beyond 127.0.0.1 it needs TLS.")] = None,
     name: Annotated[str | None, typer.Option(help="[default: the first data set's]")] = None,
     policy: Annotated[Path | None, typer.Option(help="The steward's policy file.")] = None,
@@ -112,11 +114,16 @@ def _line(entry: dict[str, Any]) -> str:
 
 
 @contextmanager
-def _credentials(config: Path | None, state: Path | None) -> Iterator["Credentials"]:
+def _credentials(
+    config: Path | None, state: Path | None, may_be_new: bool = False
+) -> Iterator["Credentials"]:
     from fedfit_client.audit import AuditLog
     from fedfit_client.service.credentials import Credentials
+    from fedfit_common.errors import SettingsError
 
     folder = site_settings(config, state=state).state
+    if not (may_be_new or folder.is_dir()):
+        raise SettingsError(f"no site has run with the state folder {folder}; give --state")
     with closing(AuditLog(folder)) as log:
         yield Credentials(folder, log)
 
@@ -124,7 +131,7 @@ def _credentials(config: Path | None, state: Path | None) -> Iterator["Credentia
 @token_app.command()
 def create(label: str, state: StateOption = None, config: ConfigOption = None) -> None:
     """Print a new token. Only its hash is kept."""
-    with _credentials(config, state) as credentials:
+    with _credentials(config, state, may_be_new=True) as credentials:
         print(credentials.create(label))
 
 

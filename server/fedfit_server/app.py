@@ -12,7 +12,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from fedfit_common import __version__
-from fedfit_common.errors import BadRequest, FedfitError, Unidentified
+from fedfit_common.errors import BadRequest, FedfitError, Unidentified, explain_each
 from fedfit_common.service.reference import reference_page
 from fedfit_server import api, dashboard
 from fedfit_server.records import Fault
@@ -53,11 +53,14 @@ def create_app(coordinator: Coordinator) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
-        causes = (
-            f"{'.'.join(map(str, item['loc'][1:])) or item['loc'][0]}: {item['msg']}"
-            for item in error.errors()
-        )
-        return declined(request, BadRequest("; ".join(causes).replace("Value error, ", "")))
+        first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            cause = f"the body is not valid JSON, at character {first['loc'][1]}"
+        elif isinstance(error.body, bytes):
+            cause = "send the body as JSON, with the header Content-Type: application/json"
+        else:  # each place starts with "body" or "query"
+            cause = explain_each(e | {"loc": e["loc"][1:] or e["loc"]} for e in error.errors())
+        return declined(request, BadRequest(cause))
 
     @app.exception_handler(HTTPException)
     def unrouted(_: Request, error: HTTPException) -> JSONResponse:
@@ -70,7 +73,7 @@ def create_app(coordinator: Coordinator) -> FastAPI:
         fault = Fault(code="server", message="the server cannot use its database")
         return _reply(fault, 503)
 
-    dashboard.mount(app, coordinator)
+    dashboard.mount(app, coordinator, MAX_BODY_BYTES)
     return app
 
 

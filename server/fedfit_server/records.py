@@ -1,5 +1,6 @@
 """Runs, sites and tokens, as the API and the dashboard show them."""
 
+import shlex
 from datetime import datetime
 from typing import Annotated, Literal, Self, get_args
 
@@ -45,11 +46,22 @@ class Token(Schema):
         """Each role may do all that the lesser ones may."""
         return get_args(Role).index(self.role) >= get_args(Role).index(role)
 
+    def require(self, role: Role) -> Self:
+        if not self.may(role):
+            raise Forbidden(f"that needs the role {role}, and {self.name} is {self.role}")
+        return self
+
 
 class Invitation(Schema):
     name: str
     code: str = Field(repr=False, description="Shown once. It enrols one site, under `name`.")
     expires_at: datetime
+    replaces: bool = Field(description="Whether using it will cut off a site of that name.")
+
+    def command(self, server: str) -> str:
+        """What the steward runs."""
+        flags = [f"--name={self.name}", "--server", server, "--invitation", self.code]
+        return f"fedfit site serve FILE {shlex.join(flags)}"
 
 
 class SiteRecord(Schema):
@@ -124,7 +136,10 @@ class Run(Schema):
         return self.state in ("converged", "unconverged")
 
     def why_waiting(self) -> str:
-        return "; ".join(f"waiting for {site}: {w.cause}" for site, w in self.waiting.items())
+        sites: dict[str, list[str]] = {}
+        for site, wait in self.waiting.items():
+            sites.setdefault(wait.cause, []).append(site)
+        return "; ".join(f"waiting for {', '.join(who)}: {cause}" for cause, who in sites.items())
 
 
 class RunPage(Schema):

@@ -8,7 +8,7 @@ from pydantic_settings import SettingsConfigDict
 
 from fedfit_common.service.settings import ServiceSettings
 
-ADMIN_TOKEN_FILE = "admin.token"
+ADMIN_TOKEN_FILE, ADDRESS_FILE = "admin.token", "address"
 
 
 class Settings(ServiceSettings):
@@ -22,6 +22,7 @@ class Settings(ServiceSettings):
         None, min_length=16, description="The first admin token. By default one is generated."
     )
     max_runs: int = Field(32, ge=1, description="At once. More are queued.")
+    max_rate: float = Field(200, gt=0, description="API calls a second, with each token.")
     attempt_seconds: float = Field(60, gt=0, description="For one reply, before asking again.")
     outage_seconds: float = Field(600, ge=0, description="For a site that is away.")
     approval_seconds: float = Field(3600, ge=0, description="For a steward's approval.")

@@ -13,6 +13,7 @@ PAGES = {"/studies/new": "analyst", "/studies/file": "analyst", "/sites/invite":
 ACTIONS = {
     **PAGES,
     **{f"/runs/1/{action}": "analyst" for action in ("cancel", "resume", "rerun")},
+    "/runs/1/delete": "admin",
     "/sites/revoke": "admin",
 }
 
@@ -77,7 +78,7 @@ def test_revoking_the_token_ends_its_session(federation, sign_in):
 
 def test_sessions_expire_and_are_bounded_for_each_token(federation, monkeypatch):
     tokens = federation.service.tokens
-    store = sessions.Sessions(tokens.check)
+    store = sessions.Sessions(tokens)
     other = store.open(tokens.create("bystander", "read-only"))
     keys = [store.open(TOKEN) for _ in range(sessions.MAX_SESSIONS_PER_TOKEN + 1)]
     assert store.find(keys[0]) is None

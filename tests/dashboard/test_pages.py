@@ -104,7 +104,7 @@ def test_a_waiting_run_says_why_and_can_be_cancelled_resumed_and_repeated(federa
     id = federation.submit()
     federation.reach(id, "waiting")
     page = admin.get(f"/dashboard/runs/{id}").text
-    assert f"<strong>{FORMULA}</strong> needs its steward’s approval" in page
+    assert f"<strong>{FORMULA}</strong> is on hold: the steward has not decided" in page
     assert "6.4 kB<small>400 observations" in page  # 400 rows of x and y, 8 bytes a number
     assert "data-refresh" in page
 
@@ -115,6 +115,8 @@ def test_a_waiting_run_says_why_and_can_be_cancelled_resumed_and_repeated(federa
     assert "data-refresh" not in admin.get(f"/dashboard/runs/{id}").text
     assert post(admin, f"/runs/{id}/cancel").status_code == 409
     assert federation.reach(run_of(post(admin, f"/runs/{id}/rerun"))).rerun_of == id
+    assert id not in post(admin, f"/runs/{id}/delete").text
+    assert admin.get(f"/dashboard/runs/{id}").status_code == 404
 
 
 def test_a_refusal_names_the_site_and_offers_a_run_without_it(federation, admin):

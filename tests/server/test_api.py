@@ -8,6 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from fedfit_common import wire
+from fedfit_common.messages.service import FRAME
 from fedfit_server.app import MAX_BODY_BYTES
 from fedfit_server.service import Coordinator
 from fedfit_server.settings import Settings
@@ -30,6 +32,7 @@ LEAST_ROLE = {
     "POST /v1/runs/{id}/cancel": "analyst",
     "POST /v1/runs/{id}/resume": "analyst",
     "POST /v1/runs/{id}/rerun": "analyst",
+    "DELETE /v1/runs/{id}": "admin",
     "POST /v1/invitations": "admin",
     "POST /v1/sites": "admin",
     "DELETE /v1/sites/{name}": "admin",
@@ -48,7 +51,7 @@ def dial(api, token):
 def api(tmp_path_factory):
     state = tmp_path_factory.mktemp("state")
     server = Coordinator(
-        Settings(state=state, admin_token=ADMIN, outage_seconds=0),
+        Settings(state=state, admin_token=ADMIN, outage_seconds=0, heartbeat_seconds=3600),
         [FlakyLink("a", 0), FlakyLink("b", 1)],
     )
     with serving(server) as client:
@@ -108,6 +111,7 @@ def test_an_invitation_enrols_one_site_and_a_lost_reply_does_no_harm(api):
     assert api.post("/v1/enrol", json={"invitation": code, "token": 16 * "x"}).status_code == 401
     assert enrol(api, "twin", token)[1].status_code == 409
     assert (site(api, name)["state"], site(api, name)["connection"]) == ("away", "dial-in")
+    assert api.post("/v1/invitations", json={"name": name}).json()["replaces"]
     with dial(api, token):
         pass
 
@@ -117,6 +121,25 @@ def test_an_invitation_enrols_one_site_and_a_lost_reply_does_no_harm(api):
     for refused in (token, ADMIN):
         with pytest.raises(InvalidStatus, match="403"), dial(api, refused):
             pass
+
+
+def test_a_site_that_hangs_up_is_away_before_the_next_check(api):
+    enrol(api, "brief", token := 20 * "b")
+    with dial(api, token) as line:
+        number, _ = FRAME.unpack(line.recv())
+        line.send(FRAME.pack(number, 200) + wire.encode(FlakyLink("brief", 0).site.status()))
+        wait_until(lambda: site(api, "brief")["state"] == "online")
+    wait_until(lambda: site(api, "brief")["problem"] == "its connection was lost")
+
+
+def test_an_invitation_does_not_take_over_another_sites_state_folder(api):
+    enrol(api, "north", 20 * "n")
+    code, reply = enrol(api, "south", 20 * "s", enrolled_as="north")
+    assert reply.status_code == 409 and "own --state" in reply.text
+    assert enrol(api, "north", 20 * "m", enrolled_as="north")[1].is_success
+    api.delete("/v1/sites/north")
+    renamed = {"invitation": code, "token": 20 * "s", "enrolled_as": "north"}
+    assert api.post("/v1/enrol", json=renamed).json() == {"name": "south"}
 
 
 def test_a_bad_address_is_refused_and_leaves_the_invitation_open(api):
@@ -132,10 +155,12 @@ def test_a_bad_address_is_refused_and_leaves_the_invitation_open(api):
 def test_bad_input_is_named(api):
     reply = api.post("/v1/runs", json={"formula": "y ~ a", "quantile": 50, "lambda": 1})
     assert reply.status_code == 422
-    assert re.match(r"quantile: must be strictly.*; lambda: Extra", reply.json()["message"])
+    assert re.match(r"quantile: must be strictly.*; lambda: there is no", reply.json()["message"])
     as_json = {"content-type": "application/json"}
     for body in (b"{", b"[" * 100_000, b'{"name": "\\ud800"}', b'{"\\ud800": 1}', b'{"tol": NaN}'):
         assert api.post("/v1/runs", content=body, headers=as_json).status_code in (400, 422)
+    assert "not valid JSON" in api.post("/v1/runs", content=b"{,", headers=as_json).text
+    assert "Content-Type" in api.post("/v1/runs", data={"formula": "y ~ a"}).text
     too_long = b" " * (MAX_BODY_BYTES + 1)
     assert api.post("/v1/runs", content=too_long, headers=as_json).status_code == 413
     assert api.get("/v1/runs/none/events").json()["code"] == "not_found"

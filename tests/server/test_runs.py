@@ -4,12 +4,14 @@ import asyncio
 from contextlib import ExitStack, closing
 
 import pytest
+from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose, assert_array_equal
 from sqlalchemy.exc import OperationalError
 
-from fedfit_common.errors import Conflict, NotFound, SettingsError, StudyError
+from fedfit_common.errors import Conflict, NotFound, Refused, SettingsError, StudyError
 from fedfit_common.study import Study
-from fedfit_server.service import Coordinator, attempt, journal
+from fedfit_server.app import create_app
+from fedfit_server.service import Coordinator, attempt, journal, runs
 from fedfit_server.settings import Settings
 from fedfit_server.store import tables
 from tests.server.federation import STUDY, FlakyLink, coefficients, pooled
@@ -163,6 +165,7 @@ def test_going_on_without_a_site_is_a_new_study_that_names_who_took_part(start):
     assert (run.rerun_of, run.submitted_by, result.sites) == (id, "bob", ["a"])
     assert_allclose(coefficients(result), coefficients(pooled(STUDY, [0])))
     assert server.runs.get(id).state == "waiting"
+    assert server.runs.rerun(id, "bob").study == server.runs.get(id).study  # so approvals hold
 
 
 def test_a_run_that_did_not_converge_has_its_own_state(start):
@@ -196,6 +199,58 @@ def test_runs_beyond_the_limit_queue(start):
     assert states == ("queued", "cancelled")
     for id in (first, second, third):
         reaches(server, id, "converged")
+
+
+def test_the_queue_is_bounded_for_each_analyst_and_for_all(start, monkeypatch):
+    monkeypatch.setattr(runs, "MAX_ACTIVE_EACH", 1)
+    monkeypatch.setattr(runs, "MAX_ACTIVE", 2)
+    server = start(sites(0))
+    paused = server.runs.cancel(server.runs.submit(STUDY, "ann").id)
+    wait_until(lambda: not server.runs._unfinished())
+    server.runs.submit(STUDY, "ann")
+    with pytest.raises(Conflict, match="ann has 1 runs"):
+        server.runs.resume(paused.id)
+    server.runs.submit(STUDY, "bob")
+    with pytest.raises(Conflict, match="2 runs are queued"):
+        server.runs.submit(STUDY, "cat")
+
+
+def test_only_a_run_that_has_ended_can_be_deleted(start):
+    server, id = half_done(start)
+    with pytest.raises(Conflict, match="cancel it first"):
+        server.runs.delete(id, "admin")
+    server.runs.delete(server.runs.cancel(id).id, "admin")
+    with pytest.raises(NotFound):
+        server.runs.resume(id)
+
+
+def test_a_refusal_that_the_method_worked_round_is_replayed(start):
+    def refusing_once(answers):
+        link = FlakyLink("b", 1, answers)
+        handle = link.site.handle
+
+        def guarded(request):
+            if len(link.asked) == GONE_AFTER + 2:
+                raise Refused("b", "level: one row would take all the weight")
+            return handle(request)
+
+        link.site.handle = guarded
+        return [FlakyLink("a", 0), link]
+
+    server = start(refusing_once(float("inf")))
+    calm = reaches(server, server.runs.submit(STUDY, "ann").id, "converged")
+    server = start(refusing_once(GONE_AFTER + 4))
+    id = reaches(server, server.runs.submit(STUDY, "ann").id, "waiting").id
+    assert server.store.runs.totals(id, GONE_AFTER + 2)[1].refusal[0] == "b"
+
+    server = start(sites())  # these would not refuse, so only the replay can take that turn
+    assert reaches(server, id, "converged").rounds == calm.rounds
+    assert_array_equal(*(coefficients(server.runs.result(run)) for run in (id, calm.id)))
+    assert server.runs.usage(id)["a"].rounds == calm.rounds - 1
+    browser = TestClient(create_app(server))
+    browser.post("/dashboard/login", data={"token": server.tokens.create("eve", "read-only")})
+    assert browser.get(f"/dashboard/runs/{id}").text.count('<tr id="round-') == calm.rounds
+    assert browser.get(f"/dashboard/runs/{id}/report.html").is_success
 
 
 def test_following_gives_every_round_with_its_final_progress(start):

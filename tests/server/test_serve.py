@@ -23,7 +23,7 @@ def test_the_lead_site_is_guarded_and_the_operator_needs_no_token(services):
     )
     server.start().ready()
     home = services.folder / "home"
-    here = {"FEDFIT_SERVER_STATE": str(home), "FEDFIT_SERVER_PORT": str(server.port)}
+    here = {"FEDFIT_SERVER_STATE": str(home)}
     assert operate("sites", env=here).splitlines()[1].split()[:3] == ["ours", "online", "hosted"]
 
     with fedfit.connect(server.url, operate("token", "create", "ann", env=here)) as ann:
@@ -35,6 +35,8 @@ def test_the_lead_site_is_guarded_and_the_operator_needs_no_token(services):
         model = ann.wait(ann.resume(ann.runs().runs[0].id).id)
         assert isinstance(model, fedfit.Model) and model.result.guarded
         assert_allclose(coefficients(model.result), coefficients(pooled(STUDY, [0])), atol=1e-3)
+        operate("delete", ann.runs().runs[0].id, env=here)
+        assert ann.runs().total == 0
         with pytest.raises(Forbidden, match="needs the role admin"):
             ann.invite("a friend")
         operate("token", "revoke", "ann", env=here)

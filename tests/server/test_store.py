@@ -3,6 +3,7 @@
 import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from sqlalchemy import create_engine, make_url, text
-from sqlalchemy.exc import IntegrityError, NoResultFound
+from sqlalchemy.exc import IntegrityError, NoResultFound, OperationalError
 
 from fedfit_common.errors import ServerError
 from fedfit_common.messages.status import Status
@@ -23,6 +24,7 @@ from fedfit_server.store import Store
 from fedfit_server.store.sites import Enrolment
 from fedfit_server.store.tables import metadata, now
 from tests.server.federation import STUDY, pooled
+from tests.support import wait_until
 
 NOTHING = Totals(sums=[])
 
@@ -194,3 +196,38 @@ def test_enrolment_uses_up_the_invitation(store):
 def test_a_bad_url_is_explained():
     with pytest.raises(ServerError, match="must look like"):
         Store("just words")
+
+
+def test_deleting_a_run_leaves_nothing_of_it_and_all_of_the_others(store):
+    result = pooled(STUDY, [0])
+    stopped, finished, kept = (add_run(store).id for _ in range(3))
+    for id in (stopped, finished, kept):
+        store.runs.add_round(id, result.rounds[0], "asked", NOTHING)
+    store.runs.move(finished, "converged", result=result)
+    store.runs.delete(stopped)
+    store.runs.delete(finished)
+    with store.engine.connect() as connection:
+        left = {
+            name: len(connection.execute(metadata.tables[name].select()).all())
+            for name in ("runs", "rounds", "totals", "results")
+        }
+    assert left == {"runs": 1, "rounds": 1, "totals": 1, "results": 0}
+    assert store.runs.get(kept).rounds == 1
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+def test_a_second_server_is_kept_off_the_database(url):
+    first = Store(url, alone=True)
+    with pytest.raises(ServerError, match="another fedfit server is using it"):
+        Store(url, alone=True)
+    Store(url).close()  # as recover-admin does
+
+    def opens():
+        with suppress(ServerError):
+            return Store(url, alone=True)
+
+    first.close()  # as in an outage, during which another server starts
+    second = wait_until(opens)
+    with pytest.raises(OperationalError, match="another fedfit server"):
+        first.ping()
+    second.close()

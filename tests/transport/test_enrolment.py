@@ -1,3 +1,4 @@
+import socket
 from contextlib import closing
 
 import pytest
@@ -7,11 +8,12 @@ from pydantic import ValidationError
 from fedfit_client.audit import AuditLog
 from fedfit_client.service.credentials import Credentials
 from fedfit_client.service.enrolment import enrol
+from fedfit_client.service.run import _with_port
 from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import ServerError, SettingsError
 from fedfit_common.messages.service import ENROL_PATH, Enrol
 from fedfit_common.service.tokens import digest
-from tests.support import TOKEN
+from tests.support import TOKEN, fedfit
 from tests.transport.rig import running
 
 ADDRESS = "http://127.0.0.1:1"  # stored, and never called
@@ -26,6 +28,7 @@ def server():
     @app.post(ENROL_PATH)
     def answer(request: Enrol):
         app.state.tokens.append(request.token)
+        app.state.enrolled_as = request.enrolled_as
         if app.state.statuses:
             return Response(status_code=app.state.statuses.pop(0))
         return {"name": "north"}
@@ -63,6 +66,7 @@ def test_a_new_invitation_replaces_the_credentials_only_if_it_works(server, star
         start(invitation="wrong")
     assert start()[1].accepts(digest(server.tokens[0]))
     assert not start(invitation="second")[1].accepts(digest(server.tokens[0]))
+    assert server.enrolled_as == "north"
 
 
 def test_a_missing_invitation_or_a_changed_address_is_explained(start):
@@ -71,6 +75,22 @@ def test_a_missing_invitation_or_a_changed_address_is_explained(start):
     start(invitation="code")
     with pytest.raises(SettingsError, match="ask for a new invitation"):
         start(url=ADDRESS)
+
+
+def test_a_port_in_use_does_not_spend_the_invitation(server, tmp_path):
+    (tmp_path / "data.csv").write_text("y,x\n1,2\n")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        url = f"http://127.0.0.1:{taken.getsockname()[1]}"
+        joining = ["--server", server.url, "--invitation", "code", "--url", url]
+        done = fedfit("site", "serve", "data.csv", *joining, cwd=tmp_path)
+    assert f"cannot listen on {url}: address already in use" in done.stderr
+    assert server.tokens == []
+
+
+def test_a_site_that_dials_out_takes_any_port_unless_told(start):
+    _, credentials = start(invitation="code")
+    ports = [_with_port(SiteSettings(**given), credentials).port for given in ({}, {"port": 8100})]
+    assert ports == [0, 8100]
 
 
 def test_another_protocol_is_told_which_side_to_upgrade():

@@ -40,7 +40,7 @@ async def dial(server: Peer, token: str, responder: Responder, max_body: int) ->
                 told = ""
                 await _attend(connection, responder)
         except ConnectionClosed as error:
-            cause = f"the connection ended: {error}"
+            cause = f"the connection ended: {error.rcvd or error}"
         except Exception as error:  # whatever it was, a site that stopped dialling is lost
             if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                 cause = "the server refuses this site: if revoked, it needs a new invitation"

@@ -8,7 +8,7 @@ import httpx
 from fedfit_client.audit import AuditLog
 from fedfit_client.service.credentials import SERVER_LABEL, Credentials, Enrolment, Token
 from fedfit_client.service.settings import SiteSettings
-from fedfit_common.errors import ServerError, SettingsError
+from fedfit_common.errors import ServerError, SettingsError, Unauthorized
 from fedfit_common.messages.service import ENROL_PATH, Enrol, Enrolled, Failure, is_transient
 from fedfit_common.service.backoff import pauses
 from fedfit_common.service.outbound import Peer, bad_certificate
@@ -46,13 +46,16 @@ def _apply(
 ) -> Enrolment:
     peer = Peer(server, settings.ca, settings.insecure)
     with credentials.edit() as stored:
+        current = stored.enrolment
+        name = current.name if current and current.server == peer.url else None
         earlier = stored.applying
         token = earlier and earlier.invitation == digest(invitation) and earlier.token
         token = token or new_token("site")
         enrolment = stored.applying = Enrolment(
             server=peer.url, url=settings.url, invitation=digest(invitation), token=token
         )
-    enrolment.name = _ask(peer, Enrol(invitation=invitation, token=token, url=settings.url)).name
+    application = Enrol(invitation=invitation, token=token, url=settings.url, enrolled_as=name)
+    enrolment.name = _ask(peer, application).name
     with credentials.edit() as stored:
         stored.enrolment, stored.applying = enrolment, None
         stored.tokens.pop(SERVER_LABEL, None)
@@ -88,7 +91,10 @@ def _outcome(peer: Peer, response: httpx.Response) -> Enrolled:
     try:
         if response.is_success:
             return Enrolled.model_validate_json(response.content)
-        cause = Failure.model_validate_json(response.content).message
+        failure = Failure.model_validate_json(response.content)
+        cause = (
+            "it is a site, not a server" if failure.code == Unauthorized.code else failure.message
+        )
     except ValueError:
         cause = f"it answered HTTP {response.status_code}, and not as a fedfit server would"
     raise ServerError(f"cannot enrol at {peer.url}: {cause}")

@@ -1,6 +1,5 @@
 """Limits that are checked before a request can use much memory or time."""
 
-import time
 from collections.abc import Sized
 
 import msgpack
@@ -9,23 +8,6 @@ from fedfit_common.errors import TooLarge
 
 MAX_VALUES = 2**19
 """In one request. A binary array counts as one, since it takes no more room once decoded."""
-
-
-class Rate:
-    """A bucket that fills at `per_second`, and holds `burst`."""
-
-    def __init__(self, per_second: float, burst: float) -> None:
-        self._per_second, self._burst = per_second, burst
-        self._level, self._time = burst, time.monotonic()
-
-    def allows(self) -> bool:
-        now = time.monotonic()
-        self._level = min(self._level + (now - self._time) * self._per_second, self._burst)
-        self._time = now
-        if self._level < 1:
-            return False
-        self._level -= 1
-        return True
 
 
 def check_values(body: bytes, binary: bool) -> None:

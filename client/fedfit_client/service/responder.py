@@ -7,20 +7,21 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from fedfit_client.audit import AuditLog
-from fedfit_client.service.limits import Rate, check_values
+from fedfit_client.service.limits import check_values
 from fedfit_client.service.settings import SiteSettings
 from fedfit_client.site import Site
 from fedfit_common import wire
-from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, explain
+from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, Pending, explain
 from fedfit_common.messages.envelope import PROTOCOL, Request
 from fedfit_common.messages.service import Failure, mismatch
+from fedfit_common.service.rate import Rate
 
 WORKERS = 4
 MAX_IN_FLIGHT = 64
@@ -52,6 +53,8 @@ class Responder:
         self._rate = Rate(settings.max_rate, burst=max(settings.max_rate, 1))
         self._denials = Rate(0.1, burst=30)  # so that strangers cannot fill the disk
         self._unlogged = 0
+        # The server asks again and again, and the steward needs telling once.
+        self._tell = lru_cache(MAX_IN_FLIGHT)(log.info)
         self._workers = ThreadPoolExecutor(WORKERS, "answer")
         self._in_flight: dict[Incoming, asyncio.Future[Outgoing]] = {}
         self._pace: dict[str, float] = {}
@@ -132,6 +135,8 @@ class Responder:
         except FedfitError as error:
             if isinstance(error, DataError):
                 log.warning("%s (`fedfit site check` shows more)", error)
+            elif isinstance(error, Pending):
+                self._tell("%s (read `fedfit site studies` first)", error.cause)
             return _failure(error, binary)
         except Exception as error:
             # A library's message may quote a cell, and logs get shipped: keep only type and place.

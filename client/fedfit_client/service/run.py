@@ -29,7 +29,7 @@ from fedfit_common.errors import SettingsError
 from fedfit_common.service import logs
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
-from fedfit_common.service.serving import serve
+from fedfit_common.service.serving import listen, serve
 from fedfit_common.service.tokens import digest
 
 SMALL_BYTES = 64 * 2**20
@@ -49,6 +49,7 @@ def run(settings: SiteSettings) -> None:
         audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
         stack.enter_context(sole_use(settings.state))
         credentials = Credentials(settings.state, audit)
+        listener = stack.enter_context(listen(_with_port(settings, credentials)))
         enrolment = enrol(settings, credentials, audit)
         if not (settings.token or enrolment or credentials.read().tokens):
             _hand_over(credentials.create("first"), settings.state)
@@ -79,7 +80,17 @@ def run(settings: SiteSettings) -> None:
             log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})
 
         threadpool_limits(settings.threads or (1 if _small(settings.data.values()) else None))
-        serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings)
+        serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings, listener)
+
+
+def _with_port(settings: SiteSettings, credentials: Credentials) -> SiteSettings:
+    """Unless given, the port is that of the site's address. A site that dials out needs none."""
+    enrolment = credentials.read().enrolment
+    if "port" in settings.model_fields_set or not (settings.server or enrolment):
+        return settings
+    url = settings.url or (enrolment and enrolment.url)
+    port = (Peer(url, insecure=True).port or settings.port) if url else 0
+    return settings.model_copy(update={"port": port})
 
 
 def _small(files: Iterable[Path]) -> bool:

@@ -70,6 +70,7 @@ class Enrol(Schema):
     url: str | None = Field(
         None, max_length=2000, description="The site's REST address, or none if it dials out."
     )
+    enrolled_as: str | None = Field(None, description="The name that it has here, if any.")
 
     @field_validator("protocol")
     @classmethod

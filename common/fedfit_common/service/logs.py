@@ -13,7 +13,8 @@ _LIBRARIES = ("alembic", "httpcore", "httpx", "uvicorn", "websockets")
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
-    return {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
+    given = ((name, value) for name, value in vars(record).items() if value not in (None, ""))
+    return {name: value for name, value in given if name not in _NOT_FIELDS}
 
 
 class _Json(logging.Formatter):

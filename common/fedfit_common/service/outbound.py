@@ -39,7 +39,7 @@ class Peer:
             raise SettingsError("an address must hold no password, query or fragment")
         if address.scheme not in ("http", "https") or not host or (address.port or 0) >= 2**16:
             raise SettingsError(f"{url!r} is not an address like https://host:port")
-        self.url = str(address).rstrip("/")
+        self.url, self.port = str(address).rstrip("/"), address.port
         local = is_loopback(host)
         if address.scheme == "http" and not (local or insecure):
             raise SettingsError(
@@ -62,17 +62,21 @@ class Peer:
         route = f"{self.url} through the proxy" if self.proxy else self.url
         if isinstance(error, httpx.TimeoutException | TimeoutError):
             return f"{route} did not answer in time"
+        if isinstance(error, httpx.RemoteProtocolError) and not self.tls:
+            return f"cannot reach {route}: it hung up (has it stopped, or is it at https://?)"
         error = _system_error(error)
         if isinstance(error, ssl.SSLCertVerificationError):
             return self._explain_certificate(error)
         if isinstance(error, ConnectionError) and error.errno:
             return f"cannot reach {route}: {os.strerror(error.errno).lower()}"
+        if isinstance(error, ssl.SSLError) and "WRONG_VERSION_NUMBER" in str(error):
+            return f"cannot reach {route}: it does not speak TLS (is its address http://?)"
         return f"cannot reach {route}: {str(error) or type(error).__name__}"
 
     def _explain_certificate(self, error: ssl.SSLCertVerificationError) -> str:
         plain = f"the certificate of {self.url} is not trusted: {error.verify_message}"
         if error.verify_code not in (_EXPIRED, _NOT_YET_VALID):
-            return f"{plain} (is ca set to the authority that issued it, for this host?)"
+            return f"{plain} (does --ca name its issuer, and does it list this host?)"
         from cryptography import x509  # slow to import, and needed only here
 
         try:

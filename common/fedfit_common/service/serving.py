@@ -51,8 +51,23 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
+def listen(settings: ServiceSettings) -> socket.socket:
+    """Call this first, so that a port in use is found before an invitation is spent on it."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0].lower()
+        raise SettingsError(
+            f"cannot listen on {settings.origin()}: {cause}; see --port and --host"
+        ) from None
+
+
 def serve(
-    app: ASGIApp, settings: ServiceSettings, on_stop: Callable[[], None] | None = None
+    app: ASGIApp,
+    settings: ServiceSettings,
+    listener: socket.socket,
+    on_stop: Callable[[], None] | None = None,
 ) -> None:
     """`on_stop` runs in the event loop when shutdown begins, to end what would hold it up."""
     config = uvicorn.Config(
@@ -80,17 +95,7 @@ def serve(
     # uvicorn raises the signal again once it has shut down; a stop that was asked for is a success.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
-    with _listen(settings) as listener:
-        bound = settings.model_copy(update={"port": listener.getsockname()[1]})
-        log.info("listening", extra={"url": bound.origin})
-        gc.freeze()  # what is loaded stays, so collections need not pause a round to walk it
-        server.run([listener])
+    log.info("listening", extra={"url": settings.origin(listener.getsockname()[1])})
+    gc.freeze()  # what is loaded stays, so collections need not pause a round to walk it
+    server.run([listener])
     log.info("stopped")
-
-
-def _listen(settings: ServiceSettings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise SettingsError(f"cannot listen on {settings.origin} (see --port): {error}") from None

@@ -54,10 +54,9 @@ class ServiceSettings(BaseSettings):
             )
         return self
 
-    @property
-    def origin(self) -> str:
+    def origin(self, port: int | None = None) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https' if self.tls_cert else 'http'}://{host}:{self.port}"
+        return f"{'https' if self.tls_cert else 'http'}://{host}:{port or self.port}"
 
 
 def _beside(file: Path | None, value: object) -> object:

@@ -6,7 +6,7 @@ from fastapi import Depends
 from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from fedfit_common.errors import Forbidden, Unidentified
+from fedfit_common.errors import Unidentified
 from fedfit_server.records import Role, Token
 from fedfit_server.service import Coordinator
 
@@ -20,15 +20,21 @@ Service = Annotated[Coordinator, Depends(_coordinator)]
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
+async def _secret(credentials: _Credentials) -> str:
+    if not credentials:
+        raise Unidentified("a token is needed, as the header Authorization: Bearer TOKEN")
+    return credentials.credentials
+
+
+Secret = Annotated[str, Depends(_secret)]
+
+
 def _at_least(role: Role) -> Any:
-    def caller(service: Service, credentials: _Credentials) -> Token:
-        if not credentials:
-            raise Unidentified("a token is needed, as the header Authorization: Bearer TOKEN")
-        if not (token := service.tokens.check(credentials.credentials)):
-            raise Unidentified("the token is unknown or revoked")
-        if not token.may(role):
-            raise Forbidden(f"that needs the role {role}, and {token.name} is {token.role}")
-        return token
+    def caller(connection: HTTPConnection, service: Service, secret: Secret) -> Token:
+        with service.throttle.guess(connection, secret):
+            token = service.tokens.identify(secret)
+        service.throttle.call(token.name)
+        return token.require(role)
 
     return Depends(caller)
 

@@ -1,5 +1,6 @@
 """Routes for runs."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from fedfit_common.schema import Schema
 from fedfit_common.study import Study
-from fedfit_server.api.access import ANALYST, READER, Service
+from fedfit_server.api.access import ADMIN, ANALYST, READER, Secret, Service
 from fedfit_server.description import Description
 from fedfit_server.records import Name, Run, RunPage, RunState, Token
 from fedfit_server.results.result import Result
@@ -47,6 +48,12 @@ def get_run(id: str, service: Service) -> Run:
     return service.runs.get(id)
 
 
+@router.delete("/runs/{id}", status_code=204)
+def delete_run(id: str, service: Service, caller: Annotated[Token, ADMIN]) -> None:
+    """Remove a run that is not active, with its rounds and result. Needs the role admin."""
+    service.runs.delete(id, caller.name)
+
+
 @router.get("/runs/{id}/rounds", dependencies=[READER])
 def get_rounds(id: str, service: Service, after: Count = 0) -> list[Round]:
     """The stored rounds whose number is above `after`."""
@@ -56,13 +63,17 @@ def get_rounds(id: str, service: Service, after: Count = 0) -> list[Round]:
 @router.get(
     "/runs/{id}/events", response_class=EventSourceResponse, dependencies=[READER, Depends(get_run)]
 )
-async def follow(id: str, service: Service, after: Count = 0) -> AsyncIterator[ServerSentEvent]:
+async def follow(
+    id: str, service: Service, secret: Secret, after: Count = 0
+) -> AsyncIterator[ServerSentEvent]:
     """Server-sent events, each a JSON object with the `run` and its new `rounds`.
 
     The latest round comes again when it gains progress. The stream ends when the run is no
-    longer active, or when the server shuts down.
+    longer active, when the token is revoked, or when the server shuts down.
     """
     async for update in service.runs.follow(id, after):
+        if not await asyncio.to_thread(service.tokens.check, secret):
+            return
         yield ServerSentEvent(raw_data=update.model_dump_json())
 
 

@@ -1,8 +1,10 @@
 """Routes for sites: the operator's, and the two that sites themselves call."""
 
 from fastapi import APIRouter, WebSocket
+from fastapi.requests import HTTPConnection
 from pydantic import Field
 
+from fedfit_common.errors import Throttled, Unidentified
 from fedfit_common.messages.service import DIAL_PATH, ENROL_PATH, TOKEN_PATTERN, Enrol, Enrolled
 from fedfit_common.schema import Schema
 from fedfit_common.service.tokens import bearer
@@ -48,14 +50,19 @@ def revoke_site(name: str, service: Service) -> None:
 
 
 @router.post(ENROL_PATH)
-def enrol(request: Enrol, service: Service) -> Enrolled:
+def enrol(request: Enrol, service: Service, connection: HTTPConnection) -> Enrolled:
     """Called by a site. The invitation is its credential."""
-    return Enrolled(name=service.sites.enrol(request))
+    with service.throttle.guess(connection, request.invitation):
+        return Enrolled(name=service.sites.enrol(request))
 
 
 @router.websocket(DIAL_PATH)
 async def dial(socket: WebSocket, service: Service) -> None:
-    if link := service.sites.caller(bearer(socket.headers.get("authorization"))):
-        await link.attend(socket)
-    else:
+    token = bearer(socket.headers.get("authorization"))
+    try:
+        with service.throttle.guess(socket, token):
+            link = service.sites.caller(token)
+    except (Unidentified, Throttled):
         await socket.close()
+    else:
+        await link.attend(socket)

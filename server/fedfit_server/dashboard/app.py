@@ -21,7 +21,6 @@ from fedfit_server.results.layout import templates
 from fedfit_server.service import Coordinator
 
 PREFIX = "/dashboard"
-MAX_FORM_BYTES = 4 * 2**20
 
 # Plotly writes inline styles. They can load nothing, since no other host is allowed.
 _HEADERS = {
@@ -48,10 +47,10 @@ def summary_style() -> Response:
     return Response(templates().get_template("summary.css").render(), media_type="text/css")
 
 
-def mount(server: FastAPI, coordinator: Coordinator) -> None:
-    app = FastAPI(openapi_url=None, max_body_size=MAX_FORM_BYTES)
+def mount(server: FastAPI, coordinator: Coordinator, max_body: int) -> None:
+    app = FastAPI(openapi_url=None, max_body_size=max_body)
     app.state.coordinator = coordinator
-    app.state.sessions = Sessions(coordinator.tokens.check)
+    app.state.sessions = Sessions(coordinator.tokens)
     app.include_router(assets)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for page in (login, overview, sites, runs, compare, studies):

@@ -3,7 +3,6 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -12,6 +11,7 @@ from starlette.datastructures import FormData
 
 from fedfit_common.errors import Forbidden, Unidentified
 from fedfit_server.records import Role, Token
+from fedfit_server.service.tokens import Tokens
 
 COOKIE = "fedfit_session"
 LIFETIME_SECONDS = 12 * 3600
@@ -30,15 +30,14 @@ class Session:
 class Sessions:
     """Kept in memory: signing out, revoking the token or restarting the server ends a session."""
 
-    def __init__(self, check: Callable[[str], Token | None]) -> None:
-        self._check = check
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._open: dict[str, Session] = {}
         self._lock = threading.Lock()
 
-    def open(self, secret: str) -> str | None:
-        """The cookie's value, if the token is good."""
-        if not (user := self._check(secret)):
-            return None
+    def open(self, secret: str) -> str:
+        """The cookie's value. Raises Unidentified unless the token is good."""
+        user = self._tokens.identify(secret)
         key = secrets.token_urlsafe()
         with self._lock:
             own = [old for old, session in self._open.items() if session.user.name == user.name]
@@ -49,7 +48,7 @@ class Sessions:
 
     def find(self, key: str) -> Session | None:
         session = self._open.get(key)
-        if session and time.time() < session.expires and self._check(session.secret):
+        if session and time.time() < session.expires and self._tokens.check(session.secret):
             return session
         return None
 
@@ -84,9 +83,7 @@ def _at_least(role: Role) -> Any:
             sent = text(await _own_form(request), "csrf")
             if not secrets.compare_digest(sent.encode(), session.csrf.encode()):
                 raise Forbidden("that form is out of date: go back, reload it and try again")
-        if not session.user.may(role):
-            raise Forbidden(f"that needs the role {role}, and yours is {session.user.role}")
-        return session.user
+        return session.user.require(role)
 
     return Depends(user)
 

@@ -154,7 +154,8 @@ class _Errand:
         else:
             reason, waited, limit = "outage", now - self._heard, self._patience.outage
         if waited >= limit:
-            raise type(error)(error.site, f"{error.cause} (gave up after {waited:.0f} s)")
+            advice = f"gave up after {waited:.0f} s" if limit else "ask again later"
+            raise type(error)(error.site, f"{error.cause} ({advice})")
         same = self.wait and self.wait.reason == reason
         since = self.wait.since if self.wait and same else time.time() - waited
         self.wait = Wait(reason, error.cause, since, since + limit)

@@ -42,10 +42,6 @@ class RemoteLink(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.last_contact: float | None = None
-        """When the site last answered, in epoch seconds."""
-        self.latency: float | None = None
-        """How long that answer took."""
         self._closed = False
 
     def submit(self, parcel: Parcel) -> Future[Delivery]:
@@ -85,7 +81,6 @@ class RemoteLink(ABC):
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             return call.fail(Unreachable(self.name, f"its reply is unusable: {cause}"))
-        self.last_contact, self.latency = time.time(), seconds
         with suppress(InvalidStateError):
             call.future.set_result(outcome)
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 
 from sqlalchemy import URL
 
+from fedfit_common.errors import Throttled
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.tokens import new_token
 from fedfit_common.study import Study
@@ -17,11 +19,13 @@ from fedfit_server.links.courier import Courier, Patience
 from fedfit_server.service.changes import Changes
 from fedfit_server.service.runs import Runs
 from fedfit_server.service.sites import HostedLink, Sites
+from fedfit_server.service.throttle import Throttle
 from fedfit_server.service.tokens import Tokens
 from fedfit_server.settings import ADMIN_TOKEN_FILE, Settings
 from fedfit_server.store import Store
 
 DESCRIBE_OUTAGE_SECONDS = 5
+MAX_DESCRIBING = 16  # each holds one of the API's 40 threads
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +33,12 @@ log = logging.getLogger(__name__)
 class Coordinator:
     def __init__(self, settings: Settings, hosted: Sequence[HostedLink] = ()) -> None:
         self.settings = settings
+        self.throttle = Throttle(settings.max_rate)
+        self._describing = threading.Semaphore(MAX_DESCRIBING)
         settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as stack:
             stack.enter_context(sole_use(settings.state))
-            self.store = stack.enter_context(closing(open_store(settings)))
+            self.store = stack.enter_context(closing(open_store(settings, alone=True)))
             self.changes = Changes()
             self.tokens = Tokens(self.store.tokens)
             self.sites = Sites(self.store.sites, settings, self.changes, hosted)
@@ -56,7 +62,12 @@ class Coordinator:
         links = [self.sites.link(name) for name in self.sites.choose(study.sites)]
         outage = min(self.settings.outage_seconds, DESCRIBE_OUTAGE_SECONDS)
         courier = Courier(Patience(self.settings.attempt_seconds, outage, approval=0))
-        return describe(Federation(links, courier=courier), study, by_site)
+        if not self._describing.acquire(blocking=False):
+            raise Throttled(f"{MAX_DESCRIBING} tables are being made already; try again shortly")
+        try:
+            return describe(Federation(links, courier=courier), study, by_site)
+        finally:
+            self._describing.release()
 
     def interrupt(self) -> None:
         """End the event streams and pause the runs, before the sites' connections are closed."""
@@ -79,9 +90,9 @@ class Coordinator:
         self.tokens.create("admin", "admin", secret)
 
 
-def open_store(settings: Settings) -> Store:
+def open_store(settings: Settings, alone: bool = False) -> Store:
     if settings.database:
-        return Store(settings.database.get_secret_value())
+        return Store(settings.database.get_secret_value(), alone)
     path = settings.state / "server.db"
     # It holds the REST sites' tokens. SQLite gives its side files the same mode.
     path.touch(mode=0o600)

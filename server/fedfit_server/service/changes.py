@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
+PAUSE_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class _Watcher:
@@ -26,17 +28,17 @@ class Changes:
             if watcher.run in (None, run):
                 watcher.wake()
 
-    async def watch(self, run: str | None = None, pause: float = 0.05) -> AsyncIterator[None]:
+    async def watch(self, run: str | None = None) -> AsyncIterator[None]:
         """Yields at once, then after changes to this run or, without one, to anything.
 
-        Changes within `pause` seconds count as one. Ends when the server shuts down.
+        Changes within a pause count as one. Ends when the server shuts down.
         """
         watcher = _Watcher(run)
         self._watchers.add(watcher)
         try:
             while not self._closed:
                 yield
-                await asyncio.sleep(pause)
+                await asyncio.sleep(PAUSE_SECONDS)
                 await watcher.changed.wait()
                 watcher.changed.clear()
         finally:
@@ -44,5 +46,8 @@ class Changes:
 
     def close(self) -> None:
         self._closed = True
+        self.notify_all()
+
+    def notify_all(self) -> None:
         for watcher in self._watchers.copy():
             watcher.wake()

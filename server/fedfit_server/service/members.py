@@ -32,14 +32,16 @@ class Member:
         self.problem = "it has not answered yet"
 
     def record(self) -> SiteRecord:
+        lost = isinstance(self.link, DialledLink) and not self.link.connected
+        problem = self.problem or ("its connection was lost" if lost else "")  # since the check
         return SiteRecord(
             name=self.name,
-            state="revoked" if self.revoked else "away" if self.problem else "online",
+            state="revoked" if self.revoked else "away" if problem else "online",
             connection="rest" if self.url else "dial-in",
             url=self.url,
             last_contact=self.last_contact,
             latency=self.latency,
-            problem="" if self.revoked else self.problem,
+            problem="" if self.revoked else problem,
             status=self.status,
         )
 

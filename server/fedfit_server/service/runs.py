@@ -25,7 +25,7 @@ from fedfit_server.settings import Settings
 from fedfit_server.store.runs import RunStore
 from fedfit_server.store.tables import now
 
-MAX_ACTIVE = 1000
+MAX_ACTIVE, MAX_ACTIVE_EACH = 1000, 500
 DATABASE_RETRY_SECONDS = 1
 WIND_DOWN_SECONDS = 5
 
@@ -69,12 +69,12 @@ class Runs:
             raise Conflict(f"run {id} has no result: its state is {run.state}")
         return self._store.result(id, traffic)
 
-    async def follow(self, id: str, after: int = 0, traffic: bool = True) -> AsyncIterator[Update]:
+    async def follow(self, id: str, after: int = 0) -> AsyncIterator[Update]:
         """Until the run is no longer active, or the server shuts down."""
 
         def read() -> Update:
             # The run first: if it has ended, no round can be missing from those read next.
-            return Update(run=self.get(id), rounds=self._store.rounds(id, after, traffic))
+            return Update(run=self.get(id), rounds=self._store.rounds(id, after))
 
         last: Round | None = None
         async for _ in self._changes.watch(id):
@@ -98,20 +98,22 @@ class Runs:
             created_at=now(),
         )
         with self._steering:
-            if len(self._unfinished()) >= MAX_ACTIVE:
-                raise Conflict(f"{MAX_ACTIVE} runs are queued or under way; wait for some to end")
+            self._check_room(by)
             self._store.add(run)
             self._launch(run, "run submitted")
         return run
 
     def rerun(self, id: str, by: str, without: Collection[str] = ()) -> Run:
-        """The same settings as a new study, which each site judges afresh."""
+        """The same settings on the same sites or, as a new study for each to judge, on fewer."""
         run = self.get(id)
         if strangers := [name for name in without if name not in run.sites]:
             raise StudyError(f"site {strangers[0]} took no part in run {id}")
         if not (sites := [name for name in run.sites if name not in without]):
             raise StudyError("a study needs at least one site")
-        return self.submit(Study.parse({**run.study, "sites": sites}), by, rerun_of=id)
+        study = Study.parse(run.study)
+        if without or self._sites.choose(study.sites) != sites:  # else its approvals still hold
+            study = Study.parse({**run.study, "sites": sites})
+        return self.submit(study, by, rerun_of=id)
 
     def cancel(self, id: str) -> Run:
         with self._steering:
@@ -128,12 +130,19 @@ class Runs:
         with self._steering:
             if not (run := self.get(id)).resumable:
                 raise Conflict(f"run {id} cannot be resumed: its state is {run.state}")
-            earlier = self._unfinished().get(id)
-            if earlier and wait([earlier.future], WIND_DOWN_SECONDS).not_done:
-                raise Conflict(f"run {id} is still finishing a computation; try again shortly")
+            self._wind_down(id)
+            self._check_room(run.submitted_by)
             self._store.move(id, "queued", since=RESUMABLE)
             self._launch(run, "run resumed")
         return self.get(id)
+
+    def delete(self, id: str, by: str) -> None:
+        with self._steering:
+            if self.get(id).active:
+                raise Conflict(f"run {id} is under way; cancel it first")
+            self._wind_down(id)
+            self._store.delete(id)
+        log.info("run deleted", extra={"run": id, "by": by})
 
     def start(self) -> None:
         """Go on with the runs that were active when the server last stopped."""
@@ -155,6 +164,20 @@ class Runs:
 
     def _unfinished(self) -> dict[str, _Job]:
         return {id: job for id, job in self._under_way.items() if not job.future.done()}
+
+    def _check_room(self, by: str) -> None:
+        """One analyst's runaway script leaves room for the others."""
+        active = [job.attempt.run.submitted_by for job in self._unfinished().values()]
+        if active.count(by) >= MAX_ACTIVE_EACH:
+            raise Conflict(f"{by} has {MAX_ACTIVE_EACH} runs queued or under way; let some end")
+        if len(active) >= MAX_ACTIVE:
+            raise Conflict(f"{MAX_ACTIVE} runs are queued or under way; let some end")
+
+    def _wind_down(self, id: str) -> None:
+        """A cancelled run's thread may yet store a round."""
+        job = self._unfinished().get(id)
+        if job and wait([job.future], WIND_DOWN_SECONDS).not_done:
+            raise Conflict(f"run {id} is still finishing a computation; try again shortly")
 
     def _launch(self, run: Run, event: str) -> None:
         changed = partial(self._changes.notify, run.id)

@@ -90,7 +90,12 @@ class Sites:
         """A site that is already enrolled keeps its credentials until the code is used."""
         self._check_not_hosted(name)
         expires_at = now() + timedelta(hours=hours)
-        invitation = Invitation(name=name, code=new_token("invitation"), expires_at=expires_at)
+        invitation = Invitation(
+            name=name,
+            code=new_token("invitation"),
+            expires_at=expires_at,
+            replaces=name in self._enrolled(),
+        )
         with self._enrolling:
             self._store.invite(name, digest(invitation.code), expires_at)
         log.info("site invited", extra={"site": name})
@@ -108,6 +113,11 @@ class Sites:
                 raise Unidentified("the invitation is unknown, used or expired; ask for a new one")
             if holder and holder.name != name:
                 raise Conflict(f"site {holder.name} has that token; each site needs its own")
+            if (former := request.enrolled_as) != name and former in self._enrolled():
+                raise Conflict(
+                    f"the invitation is for {name}, and this state folder is {former}'s: give "
+                    f"{name} its own --state or, to rename the site, have {former} revoked first"
+                )
             kept = request.token if request.url else None
             self._put(Enrolment(name, request.url, kept, digest(request.token)), "site enrolled")
         return name
@@ -124,10 +134,12 @@ class Sites:
             last = self._members[name].last_contact if name in self._members else None
             self._put(Enrolment(name, revoked_at=now(), last_contact=last), "site revoked")
 
-    def caller(self, token: str) -> DialledLink | None:
+    def caller(self, token: str) -> DialledLink:
         """The link of the site that dials in with this token."""
         member = self._holder(token)
-        return member.link if member and isinstance(member.link, DialledLink) else None
+        if member and isinstance(member.link, DialledLink):
+            return member.link
+        raise Unidentified("no site that dials in has that token")
 
     async def monitor(self) -> None:
         """Check on every site, each at its own pace, until cancelled."""

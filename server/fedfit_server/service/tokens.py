@@ -3,7 +3,7 @@
 import logging
 import threading
 
-from fedfit_common.errors import Conflict, NotFound
+from fedfit_common.errors import Conflict, NotFound, Unidentified
 from fedfit_common.service.tokens import digest, new_token
 from fedfit_server.records import Role, Token
 from fedfit_server.store.tables import now
@@ -25,6 +25,11 @@ class Tokens:
 
     def check(self, secret: str) -> Token | None:
         return self._store.find(digest(secret))
+
+    def identify(self, secret: str) -> Token:
+        if token := self.check(secret):
+            return token
+        raise Unidentified("the token is unknown or revoked")
 
     def create(self, name: str, role: Role, secret: str | None = None) -> str:
         secret = secret or new_token("fedfit")

@@ -10,15 +10,16 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from fedfit_common.errors import ServerError
+from fedfit_server.store.claim import claim
 from fedfit_server.store.runs import RunStore
 from fedfit_server.store.sites import SiteStore
 from fedfit_server.store.tokens import TokenStore
 
 
 class Store:
-    """Opening a store brings its tables up to date."""
+    """Opening a store brings its tables up to date. Only one at a time is open `alone`."""
 
-    def __init__(self, url: str | URL) -> None:
+    def __init__(self, url: str | URL, alone: bool = False) -> None:
         try:
             url = make_url(url)
             # Parameters would put the sites' tokens into error messages.
@@ -30,6 +31,8 @@ class Store:
         if url.get_backend_name() == "sqlite":
             event.listen(self.engine, "connect", _tune_sqlite)
             event.listen(self.engine, "begin", lambda c: c.exec_driver_sql("BEGIN"))
+        elif alone:
+            claim(self.engine)
         try:
             self._migrate()
         except DBAPIError as error:

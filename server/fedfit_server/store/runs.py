@@ -74,6 +74,12 @@ class RunStore:
                 connection.execute(delete(totals).where(totals.c.run == id))
         return True
 
+    def delete(self, id: str) -> None:
+        with self.engine.begin() as connection:
+            for table in (results, totals, rounds):
+                connection.execute(delete(table).where(table.c.run == id))
+            connection.execute(delete(runs).where(runs.c.id == id))
+
     def add_round(self, id: str, round: Round, request: str, learnt: Totals) -> None:
         """`request` is the digest of what was asked. The primary key refuses a doubled round."""
         key = {"run": id, "number": round.number}
@@ -93,8 +99,9 @@ class RunStore:
             connection.execute(insert(rounds), key | row)
             connection.execute(insert(totals), key | {"request": request, "body": body})
             usage = _usage(connection, id)
-            for name, traffic in round.sites.items():
-                usage[name] = _add(usage.get(name) or Usage(), traffic)
+            if not learnt.refusal:  # such a round has no measurements
+                for name, traffic in round.sites.items():
+                    usage[name] = _add(usage.get(name) or Usage(), traffic)
             stored = {name: used.model_dump() for name, used in usage.items()}
             connection.execute(change.values(usage=stored))
 

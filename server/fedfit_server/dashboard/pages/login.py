@@ -2,6 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from fedfit_common.errors import Throttled, Unidentified
+from fedfit_server.api.access import Service
 from fedfit_server.dashboard.rendering import home, redirect, render
 from fedfit_server.dashboard.sessions import COOKIE, READER, Form, text
 
@@ -14,10 +16,13 @@ def ask(request: Request) -> Response:
 
 
 @router.post("/login")
-def sign_in(request: Request, form: Form, next: str = "/") -> Response:
-    if not (key := request.app.state.sessions.open(text(form, "token"))):
-        mistakes = {"token": "that token is unknown or revoked"}
-        return render(request, "login.html", 401, mistakes=mistakes)
+def sign_in(request: Request, service: Service, form: Form, next: str = "/") -> Response:
+    secret = text(form, "token")
+    try:
+        with service.throttle.guess(request, secret):
+            key = request.app.state.sessions.open(secret)
+    except (Unidentified, Throttled) as error:
+        return render(request, "login.html", error.status, mistakes={"token": str(error)})
     response = redirect(request, next)
     secure = request.url.scheme == "https"
     response.set_cookie(COOKIE, key, path=home(request), secure=secure, httponly=True)

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fedfit_common.study import Study
 from fedfit_server.api.access import Service
 from fedfit_server.dashboard.rendering import PRIVATE, redirect, render
-from fedfit_server.dashboard.sessions import ANALYST, READER, Form, texts
+from fedfit_server.dashboard.sessions import ADMIN, ANALYST, READER, Form, texts
 from fedfit_server.records import ACTIVE, RunState, Token
 from fedfit_server.results import export, plots
 from fedfit_server.results.report import report
@@ -49,12 +49,15 @@ def list_runs(
 @router.get("/{id}", dependencies=[READER])
 def show(request: Request, service: Service, id: str) -> Response:
     run = service.runs.get(id)
+    study = Study.parse(run.study)
     if result := service.runs.result(id, traffic=False) if run.has_result else None:
         rounds, figures = result.rounds, plots.figures(result)
     else:
         rounds = service.runs.rounds(id, traffic=False)
-        moving = any(round.progress for round in rounds)
-        figures = {"convergence": plots.convergence(rounds)} if moving else {}
+        figures = {}
+        if any(round.progress for round in rounds):  # so the penalty suits the data
+            penalty = study.penalty_for((1,) if study.formula else (1, 1))
+            figures["convergence"] = plots.convergence(rounds, penalty is not None)
     return render(
         request,
         "run.html",
@@ -66,7 +69,7 @@ def show(request: Request, service: Service, id: str) -> Response:
         kept=run.extent and BYTES_PER_NUMBER * run.extent[0] * (run.extent[1] + 1),
         figures=figures,
         summary=result and Summary(result).html(),
-        study=export.study_toml(Study.parse(run.study)),
+        study=export.study_toml(study),
     )
 
 
@@ -88,6 +91,12 @@ def cancel(request: Request, service: Service, id: str) -> Response:
 @router.post("/{id}/resume", dependencies=[ANALYST])
 def resume(request: Request, service: Service, id: str) -> Response:
     return redirect(request, f"/runs/{service.runs.resume(id).id}")
+
+
+@router.post("/{id}/delete")
+def delete(request: Request, service: Service, id: str, user: Annotated[Token, ADMIN]) -> Response:
+    service.runs.delete(id, user.name)
+    return redirect(request, "/runs")
 
 
 @router.post("/{id}/rerun")

@@ -1,7 +1,5 @@
 """Inviting a site, and revoking one."""
 
-import shlex
-
 from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
@@ -28,9 +26,7 @@ def invite(request: Request, service: Service, form: Form) -> Response:
     except Conflict as error:
         mistake = str(error)
     else:
-        server = str(request.base_url).rstrip("/")
-        flags = [f"--name={invitation.name}", "--server", server, "--invitation", invitation.code]
-        command = f"fedfit site serve FILE {shlex.join(flags)}"
+        command = invitation.command(str(request.base_url).rstrip("/"))
         return render(request, "invited.html", invitation=invitation, command=command)
     return render(request, "invite.html", 422, form=form, mistakes={"name": mistake})
 

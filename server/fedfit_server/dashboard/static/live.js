@@ -57,7 +57,8 @@ function patchChildren(parent, fresh) {
 
 async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.redirected) return location.reload(); // the session has ended
+  // The session has ended, or the run was deleted.
+  if (response.redirected || response.status === 404) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   document.title = page.title;
