@@ -42,7 +42,7 @@ class Predictions:
 
 def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     """`data` is a path, a data frame, or an array X."""
-    plan = result.plan
+    plan, site = result.plan, None if site is None else str(site)
     keys: dict[str, list[str]] = {}
     is_array = isinstance(data, np.ndarray | list)
     if is_array and plan.study.has_model:

@@ -21,6 +21,7 @@ MAX_COLUMNS = 100_000
 
 Column = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(clean)]
 Columns = Annotated[tuple[Column, ...], Field(max_length=MAX_COLUMNS)]
+SiteName = Annotated[str, Field(coerce_numbers_to_str=True)]  # hospitals often go by a code
 Missing = Literal["drop", "mean"]
 Case = Literal["merge", "keep"]
 
@@ -39,6 +40,14 @@ class Matrix(Schema):
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str) else value
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_key_of_the_study(cls, keys: object) -> object:
+        stray = Study.model_fields.keys() - cls.model_fields.keys()
+        if isinstance(keys, dict) and (found := sorted(stray & keys.keys())):
+            raise ValueError(f"{listing(found)} belongs to the study, so put it above [matrix]")
+        return keys
+
     @model_validator(mode="after")
     def _each_column_has_one_role(self) -> Self:
         names = [*self.observation, self.rows, self.response, *self.columns]
@@ -54,7 +63,7 @@ class Study(Options):
     formula: str | None = Field(None, max_length=500_000)
     matrix: Matrix | None = None
     dataset: str | None = None
-    sites: tuple[str, ...] | None = Field(None, min_length=1)
+    sites: tuple[SiteName, ...] | None = Field(None, min_length=1)
     where: tuple[Annotated[str, Field(max_length=20_000)], ...] = Field(
         (), max_length=50, description="Inclusion criteria, all of which must hold."
     )

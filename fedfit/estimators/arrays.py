@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fedfit_client.datasets import Arrays
 from fedfit_common.errors import DataError
+from fedfit_common.labels import listing
 from fedfit_common.schema import Array
 
 
@@ -31,6 +32,17 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Arrays]:
         part = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
         data[name] = Arrays(x[part], y[part])
     return data
+
+
+def require_numbers(x: object) -> None:
+    """scikit-learn would take a pandas categorical's labels for amounts, if they are numbers."""
+    if isinstance(x, pd.DataFrame):
+        others = x.select_dtypes(["category", "string", "datetime", "datetimetz", "timedelta"])
+        if len(others.columns):
+            raise DataError(
+                f"X must hold numbers, unlike {listing(others.columns)}. "
+                "For factors, use fedfit.fit with a formula"
+            )
 
 
 def require_finite(data: Mapping[str, Arrays], names: Sequence[str]) -> None:

@@ -46,6 +46,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         X is not copied if it holds float64 and each site's rows lie together.
         """
         study = Study.parse(self._fixed | {k: _plain(v) for k, v in self.get_params().items()})
+        arrays.require_numbers(X)
         # Sites find NaN in the sums that they need anyway, which saves a pass over X.
         x, response = validate_data(
             self, X, y, dtype=np.float64, ensure_all_finite=False, allow_nd=self._matrices

@@ -108,3 +108,10 @@ def test_single_precision_numbers_are_those_that_were_written(split_by):
     model = fedfit.fit(study, [frame, single], split_by=split_by)
     assert model.names == ["C(dose)[T.0.2]"]
     assert model.result.rows == 2 * (STAYS.stage < 10).sum()
+
+
+def test_sites_may_be_named_by_their_numeric_codes():
+    study = {"formula": "cost ~ site()", "loss": "squared", "sites": [2, 10]}
+    model = fedfit.fit(study, STAYS, split_by="stage")
+    assert model.result.sites == ["2", "10"]
+    assert model.predict(STAYS[:1], site=10) == pytest.approx(STAYS.cost[STAYS.stage == 10].mean())

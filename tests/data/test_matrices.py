@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fedfit
 from fedfit_client.datasets import from_frame, load
 from fedfit_common.errors import DataError
 from tests.data.helpers import arrays, fitted, planned
@@ -109,3 +110,9 @@ def test_beijing_stations_are_prepared_as_pandas_would():
         reshaped(frames[0].fillna(pd.concat(frames).mean()), columns, "PM2.5", 24),
         atol=1e-9,
     )
+
+
+def test_a_study_key_below_the_matrix_table_is_sent_back_up():
+    matrix = {"response": "y", "observation": "day", "rows": "hour", "columns": ["a"]}
+    with pytest.raises(ValueError, match=r"'holdout' belongs to the study, so put it above"):
+        fedfit.Study.parse({"matrix": matrix | {"holdout": 0.2}})

@@ -222,3 +222,10 @@ def test_published_methods_pass_through(estimator, shape):
     assert estimator.coef_ == pytest.approx(coef, abs=0.25)
     assert f"{estimator.method}, {estimator.n_rounds_} rounds" in str(estimator.summary())
     assert estimator.model_.plot().data
+
+
+@pytest.mark.parametrize("codes", [pd.Categorical(np.arange(300) % 3), list("abc" * 100)])
+def test_a_factor_is_not_taken_for_an_amount(codes):
+    x, y, _ = sample()
+    with pytest.raises(DataError, match="must hold numbers, unlike 'ward'"):
+        HuberRegressor().fit(pd.DataFrame(x, columns=NAMES).assign(ward=codes), y)

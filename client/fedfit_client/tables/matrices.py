@@ -19,13 +19,14 @@ def write(
     """
     plan, matrix = coder.plan, coder.plan.study.matrix
     assert matrix is not None
+
+    def gap(column: str) -> Array:
+        return plan.scale(column, np.array(plan.fills.get(column, np.nan)))
+
+    x[:] = [gap(column) for column in matrix.columns]
     targets = {column: x[:, :, j] for j, column in enumerate(matrix.columns)}
     if y is not None:
-        targets[matrix.response] = np.empty(x.shape[:2])
-    gaps = {c: plan.scale(c, np.array(plan.fills.get(c, np.nan))) for c in targets}
-    x[:] = [gaps[column] for column in matrix.columns]
-    if y is not None:
-        targets[matrix.response][:] = gaps[matrix.response]
+        targets[matrix.response] = np.full(x.shape[:2], gap(matrix.response), np.float64)
     order = np.argsort(ids)
     for chunk in chunks:
         chunk = chunk.take(np.searchsorted(chunk.ids, rows[span(rows, chunk.ids)]))
