@@ -58,9 +58,7 @@ def listen(settings: ServiceSettings) -> socket.socket:
         return socket.create_server((settings.host, settings.port), family=family)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0].lower()
-        raise SettingsError(
-            f"cannot listen on {settings.origin()}: {cause}; see --port and --host"
-        ) from None
+        raise SettingsError(f"cannot listen on {settings.origin()}: {cause} (see --port)") from None
 
 
 def serve(

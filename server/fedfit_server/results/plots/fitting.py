@@ -51,7 +51,7 @@ def convergence(rounds: Sequence[Round], penalised: bool = True) -> Spec:
         layout["yaxis3"] |= {"rangemode": "tozero", "dtick": math.ceil(largest / 3) or 1}
     layout["xaxis"] = axis("Round", showgrid=False, dtick=math.ceil(len(rounds) / 12) or 1)
     grid = {"rows": len(headings), "columns": 1, "pattern": "coupled", "ygap": 0.28}
-    return style.figure(data, 80 + 130 * len(headings), grid=grid, annotations=labels, **layout)
+    return style.figure(data, 470, grid=grid, annotations=labels, **layout)
 
 
 def _tracks(rounds: Sequence[Round]) -> list[tuple[Spec, list[tuple[int, Progress]]]]:
