@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,11 +21,12 @@ def deployed(
         server = start_server(services)
         address = _relay(server.port, delay) if delay else server.url
         with connect(server) as client:
+            sites = []
             for number, file in enumerate(files):
                 name = f"site-{number}"
                 enrol = "--server", address, "--invitation", client.invite(name).code
-                services.site(name, f"data={file}", *enrol, policy=policy, rest=rest)
-            wait_online(client, len(files))
+                sites.append(services.site(name, f"data={file}", *enrol, policy=policy, rest=rest))
+            wait_online(client, sites)
             yield client, server.url
 
 
@@ -39,10 +40,9 @@ def _relay(target: int, delay: float) -> str:
         loop.call_later(delay, writer.close)
 
     async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target)
-        await asyncio.gather(
-            pump(reader, far_writer), pump(far_reader, writer), return_exceptions=True
-        )
+        with suppress(ConnectionError):  # as the services stop
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", target)
+            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
 
     loop, port = asyncio.new_event_loop(), free_port()
     loop.run_until_complete(asyncio.start_server(join, "127.0.0.1", port))
