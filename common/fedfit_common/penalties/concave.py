@@ -23,7 +23,7 @@ class Concave(Lasso):
 
     def terms(self, coef: Array) -> Array:
         size: Array = np.minimum(np.abs(coef), self.end)
-        past = np.maximum(size - self.start, 0)
+        past: Array = np.maximum(size - self.start, 0)
         return self.alpha * (size - past**2 / (2 * (self.end - self.start)))
 
     def slopes(self, coef: Array) -> Array:
