@@ -14,8 +14,8 @@ from fedfit_common.errors import (
     DataError,
     Refused,
     SettingsError,
+    SiteError,
     StudyError,
-    TooLarge,
     UnknownStudy,
 )
 from fedfit_common.losses import Squared
@@ -280,7 +280,7 @@ def test_forgotten_runs_are_opened_again(monkeypatch):
 
 def test_absurd_questions_get_clear_errors():
     run = Sites(arrays(20, columns=3000)).open()
-    with pytest.raises(TooLarge):
+    with pytest.raises(SiteError, match="site s0: the reply would hold"):
         run.exchange([Hessian()] * 10)
     with pytest.raises(DataError, match="not finite"):
         run.ask(Gradient(at=Point(loss=Squared(), coef=np.full(3000, 1e300))))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fedfit_client.datasets import Arrays
 from fedfit_client.site import Site
 from fedfit_common import fixed_point, wire
-from fedfit_common.errors import BadRequest, DataError, FedfitError, Refused, Unreachable
+from fedfit_common.errors import DataError, FedfitError, Refused, SiteError, Unreachable
 from fedfit_common.fixed_point import WIDE
 from fedfit_common.messages.envelope import Reply, Request
 from fedfit_common.messages.fitting import Hessian
@@ -165,7 +165,7 @@ def test_the_server_cannot_read_or_garble_the_totals_of_a_joint_check():
         return handle(request)
 
     site.handle = garbled
-    with pytest.raises(BadRequest, match="not that of all the sites"):
+    with pytest.raises(SiteError, match="not that of all the sites"):
         run.ask(smooth(3))
 
 

@@ -96,6 +96,24 @@ def test_two_sites_unmasked(serve, study, noise, tmp_path):
     assert_within_standard_errors(serve(paths), paths, **study)
 
 
+@pytest.mark.parametrize("noise", ["normal", "t2.1"])
+@pytest.mark.parametrize(("rows", "side"), [(160, 6), (300, 20), (900, 36)])
+def test_matrices_with_fewer_rows_than_coefficients_tune_as_well_as_when_pooled(rows, side, noise):
+    sample = simulations.low_rank(rows, (side, side), noise, seed=11)
+    result = Sites([Arrays(sample.x[i::3], sample.y[i::3]) for i in range(3)]).fit()
+    pooled = fit_local(Study(), {"all": Arrays(sample.x, sample.y)})
+    ours, theirs = (sample.error(e.intercept, e.coef) for e in result.estimates + pooled.estimates)
+    assert result.converged and ours < 1.25 * theirs
+    assert any("of the 5 folds" in note for note in result.notes) == (rows < 700)
+
+
+def test_too_few_rows_for_any_refit_leave_alpha_untuned_and_say_so():
+    sample = simulations.low_rank(90, (6, 6), "t2.1")
+    result = Sites([Arrays(sample.x[i::3], sample.y[i::3]) for i in range(3)]).fit()
+    assert result.converged and result.estimates[0].tuning is None
+    assert any('its "auto" value' in note for note in result.notes)
+
+
 def assert_same_objective(links, paths, study, loss, penalty):
     """Against a tight unguarded fit with the settings that the guarded one chose."""
     result = fit(Federation(links), study)

@@ -142,8 +142,8 @@ class Draft:
             return None
         return (
             f"exposure: with all that was released before, this would single out a row (leverage "
-            f"above {limit:g}). Use more sites or rows, a smoother loss or fewer rounds, or ask "
-            "the steward about a reset"
+            f"above {limit:g}). Use more sites or rows, a smoother loss or a simpler model (no "
+            "site effects; the log of a heavy-tailed column), or ask the steward about a reset"
         )
 
     def entry(self) -> Entry:

@@ -17,13 +17,13 @@ import numpy as np
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import listing
 from fedfit_server.federation import ROW_RULES, Federation, together
+from fedfit_server.methods.newton import tuning
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot, locate, pilot_loss
 from fedfit_server.methods.newton.sandwich import infer
-from fedfit_server.methods.newton.tuning import cross_validate
 from fedfit_server.methods.objective import given_width, loss_at
 from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate
@@ -71,15 +71,16 @@ def _run(
     descent = descent if pilot is None else pilot.descent
     notes += _redundant_columns(descent)
     concessions = Concessions()
+    courses = [Course(descent.fork(), pilot, q, concessions) for q in problem.study.quantiles]
     while True:
-        courses = [Course(descent.fork(), pilot, q, concessions) for q in problem.study.quantiles]
         rules = concessions.answers(courses[0].loss, problem, descent.scale)
         with federation.expecting(rules) as refusals:
             stages(courses)
         if not refusals:
-            notes += concessions.notes()
+            notes += concessions.notes() + tuning.notes(problem)
             return courses
         concessions = concessions.after(refusals[0])
+        courses = [course.again(descent.fork(), concessions) for course in courses]
 
 
 def _tune(federation: Federation, courses: list[Course]) -> None:
@@ -87,7 +88,7 @@ def _tune(federation: Federation, courses: list[Course]) -> None:
     federation.phase = "tuning" if tuned else "fit"
     federation.hold(together([course.begin() for course in courses]))
     if tuned:
-        federation.hold(together([cross_validate(course) for course in courses]))
+        federation.hold(together([tuning.cross_validate(course) for course in courses]))
         for course in courses:
             course.descent.rounds = 0
 

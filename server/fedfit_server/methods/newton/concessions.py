@@ -6,7 +6,8 @@ from fedfit_common.errors import Refused
 from fedfit_common.losses import Huber, Loss
 from fedfit_server.problem import Problem
 
-_STEP = 0.8
+_STEP = 0.7
+_MAX_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,12 @@ class Concessions:
 
     def answers(self, loss: Loss, problem: Problem, scale: float) -> list[str]:
         """The rules for which there is still something to give up."""
-        if isinstance(loss, Huber):
-            adjustable = loss.threshold > 1.345 * scale and problem.study.threshold == "auto"
-            return ["clipped", "exposure"] if adjustable else []
-        return ["level"] if self.weighted else []
+        if not isinstance(loss, Huber):
+            return ["level"] if self.weighted else []
+        if problem.study.threshold != "auto" or self.steps >= _MAX_STEPS:
+            return []
+        # Where rows are few the pilot overstates the scale, so even its 1.345 may clip too few.
+        return ["clipped", "exposure"] if loss.threshold > 1.345 * scale else ["clipped"]
 
     def after(self, refusal: Refused) -> "Concessions":
         if refusal.rule == "level":

@@ -46,6 +46,13 @@ class Course:
         self.alpha = alpha if isinstance(alpha, float) else None
         self.width = Width(problem, pilot, quantile, concessions.threshold_share)
 
+    def again(self, descent: Descent, concessions: Concessions) -> "Course":
+        """From the start, but with the alpha that cross-validation has found, if any."""
+        course = Course(descent, self.pilot, self.quantile, concessions)
+        if self.tuning:
+            course.alpha, course.tuning = self.alpha, self.tuning
+        return course
+
     @property
     def loss(self) -> Loss:
         return loss_at(self.problem, self.quantile, self.width.value)

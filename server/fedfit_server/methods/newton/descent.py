@@ -66,9 +66,11 @@ class Descent:
         return twin
 
     def restrict(self, fold: Fold) -> None:
-        """Go on with these rows only, unseen. Guarded sites share one curvature among folds."""
+        """Go on with these rows only, unseen. Guarded sites give the Gram matrix of all rows."""
         self.fold, self.report = fold, lambda _: None
-        if not self.problem.guarded:
+        if self.problem.guarded:
+            self.weighted = False
+        else:
             self.curvature = self.curvature.forgotten()
 
     def size(self, penalty: Penalty) -> float:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedfit_common.losses import Squared
+from fedfit_common.losses import Huber, Loss, Quantile, Squared
 from fedfit_common.messages.fitting import FOLDS, Fold, Gradient
 from fedfit_common.penalties import Lasso
 from fedfit_common.schema import Array
@@ -18,6 +18,7 @@ from fedfit_server.results.result import Tuning
 
 _TRAINING = (FOLDS - 1) / FOLDS
 _ROWS_PER_COLUMN = 10
+_GUARDED_ROWS_PER_REFIT = 140
 
 Scorer = Callable[[float], Dialogue[Array]]
 """For an alpha, each fold's held-out loss, up to a constant, as a share of the mean loss."""
@@ -26,19 +27,20 @@ Scorer = Callable[[float], Dialogue[Array]]
 def cross_validate(course: Course) -> Dialogue[None]:
     """Walk alpha down from above the plug-in value until the held-out loss has turned up."""
     problem = course.problem
-    if not course.alpha:  # the fit is exact, so there is no noise to tune against
+    folds = _scored_folds(problem)
+    if course.tuning or not folds or not course.alpha:  # an exact fit has no noise to tune against
         return
-    width = len(problem.unit)
-    whole = min(curvature.MAX_MATRIX_CELLS, problem.hessian_limit, problem.rows / _ROWS_PER_COLUMN)
-    if width <= whole:
+    if _has_many_rows(problem):
         score, ratio = (yield from _on_surrogate(course)), 1.5
     else:
-        score, ratio = (yield from _by_refitting(course)), 2.0
+        score, ratio = (yield from _by_refitting(course, folds)), 2.0
+    # Short of room, do not go on to alphas at which the fit passes through the rows.
+    patience, floor = (2, 1e-4) if folds == FOLDS else (1, 0.1)
     alphas: list[float] = []
     losses: list[Array] = []
     tie = 1e-7 * course.descent.size(Lasso(0))  # ties go to the simpler model
     alpha, best, worse = 2 * course.alpha, 0, 0
-    while worse < 2 and alpha >= 1e-4 * course.alpha:
+    while worse < patience and alpha >= floor * course.alpha:
         alphas.append(alpha)
         losses.append((yield from score(alpha)))
         rise = losses[-1].sum() - losses[best].sum()
@@ -46,12 +48,33 @@ def cross_validate(course: Course) -> Dialogue[None]:
         worse = worse + 1 if rise > tie else 0
         alpha /= ratio
     excess = FOLDS * (np.array(losses) - losses[best])
-    errors = excess.std(axis=1, ddof=1) / FOLDS**0.5
+    errors = excess.std(axis=1, ddof=folds > 1) / folds**0.5
     course.tuning = Tuning(alphas=np.array(alphas), losses=excess.mean(axis=1), errors=errors)
     course.alpha = alphas[best]
 
 
-def _folds(problem: Problem, *, inside: bool) -> list[Fold]:
+def notes(problem: Problem) -> list[str]:
+    if not problem.cross_validated or (folds := _scored_folds(problem)) == FOLDS:
+        return []
+    how = f"was scored on {folds} of the {FOLDS} folds" if folds else 'has its "auto" value'
+    return [f"alpha {how}, because with so few rows more fits would expose one."]
+
+
+def _has_many_rows(problem: Problem) -> bool:
+    most = min(curvature.MAX_MATRIX_CELLS, problem.hessian_limit, problem.rows / _ROWS_PER_COLUMN)
+    return len(problem.unit) <= most
+
+
+def _scored_folds(problem: Problem) -> int:
+    """Each refitted fold releases some 30 weightings, and a guarded site's room for those grows
+    with the rows. A quantile's sharper weightings take twice as much."""
+    if not problem.guarded or _has_many_rows(problem):
+        return FOLDS
+    cost = 2 * len(problem.study.quantiles) if problem.study.loss == "quantile" else 1
+    return min(problem.rows // (cost * _GUARDED_ROWS_PER_REFIT), FOLDS)
+
+
+def _folds(problem: Problem, count: int = FOLDS, *, inside: bool) -> list[Fold]:
     seed = problem.study.seed
     direction = (
         np.random.default_rng(seed).normal(size=len(problem.unit)) / len(problem.unit) ** 0.5
@@ -60,7 +83,7 @@ def _folds(problem: Problem, *, inside: bool) -> list[Fold]:
     key = problem.point(np.append(problem.location, direction * problem.spread / sd), Squared())
     return [
         Fold(index=index, inside=inside, key=key, unit=problem.spread, seed=seed)
-        for index in range(FOLDS)
+        for index in range(count)
     ]
 
 
@@ -97,17 +120,17 @@ def _on_surrogate(course: Course) -> Dialogue[Scorer]:
     return score
 
 
-def _by_refitting(course: Course) -> Dialogue[Scorer]:
+def _by_refitting(course: Course, folds: int) -> Dialogue[Scorer]:
     """With few rows, the point of expansion has seen the held-out ones, so fit each fold anew."""
-    problem, loss = course.problem, course.descent.loss
+    problem, (loss, unit) = course.problem, _loss_for_refits(course)
     start = problem.point(course.descent.theta, loss)
-    descents = [course.descent.fork() for _ in range(FOLDS)]
-    for descent, fold in zip(descents, _folds(problem, inside=False), strict=True):
+    descents = [course.descent.fork() for _ in range(folds)]
+    for descent, fold in zip(descents, _folds(problem, folds, inside=False), strict=True):
         descent.restrict(fold)
     yield from together([descent.visit(descent.theta, loss) for descent in descents])
 
     def score(alpha: float) -> Dialogue[Array]:
-        penalty = replace(course.penalty(alpha), alpha=alpha * _TRAINING)
+        penalty = replace(course.penalty(alpha), alpha=alpha * _TRAINING / unit)
         proposals = yield from together(
             [descent.converge(penalty, 1e-3, descent.rounds + 20) for descent in descents]
         )
@@ -115,8 +138,17 @@ def _by_refitting(course: Course) -> Dialogue[Scorer]:
             Gradient(
                 center=problem.center, at=problem.point(p.target, loss), baseline=start, fold=fold
             )
-            for p, fold in zip(proposals, _folds(problem, inside=True), strict=True)
+            for p, fold in zip(proposals, _folds(problem, folds, inside=True), strict=True)
         ]
-        return np.array([float(sums["change"]) / problem.rows for sums in answers])
+        return np.array([unit * float(sums["change"]) / problem.rows for sums in answers])
 
     return score
+
+
+def _loss_for_refits(course: Course) -> tuple[Loss, float]:
+    """A loss, and the multiple of it that stands for the study's. As alpha falls, rows cross
+    Huber's kink one by one and stand out, so guarded sites get a smooth loss of the same slopes."""
+    loss = course.descent.loss
+    if course.problem.guarded and isinstance(loss, Huber):
+        return Quantile(quantile=0.5, bandwidth=0.8 * loss.threshold), 2 * loss.threshold
+    return loss, 1
