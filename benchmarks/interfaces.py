@@ -1,6 +1,7 @@
 """Every loss, penalty and method through Python, the command line and REST, small to large."""
 
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tomli_w
+from sklearn.exceptions import ConvergenceWarning
 
 import fedfit
 from benchmarks.deployment import deployed
@@ -36,20 +38,26 @@ STUDIES: dict[str, dict[str, Any]] = {
 }
 
 
-def once(work: Callable[[], object]) -> str:
+def once(fit: Callable[[], fedfit.Model]) -> str:
     start = time.perf_counter()
     try:
-        work()
+        converged = fit().converged
     except FedfitError as error:
         return f"refused ({getattr(error, 'rule', error.code)})"
-    return duration(time.perf_counter() - start)
+    return since(start, converged)
 
 
-def command(study: dict[str, Any], files: list[Path]) -> None:
+def since(start: float, converged: bool) -> str:
+    return duration(time.perf_counter() - start) + ("" if converged else ", not converged")
+
+
+def command(study: dict[str, Any], files: list[Path]) -> str:
     (file := files[0].with_name("study.toml")).write_text(tomli_w.dumps(study))
+    start = time.perf_counter()
     done = support.fedfit("fit", file, *files, "--json")
     if done.returncode not in (0, 3):
         raise RuntimeError(done.stderr)
+    return since(start, done.returncode == 0)
 
 
 def at_size(rows: int, folder: Path) -> None:
@@ -66,7 +74,7 @@ def at_size(rows: int, folder: Path) -> None:
     header(f"{rows:,} rows, {COLUMNS} columns, {SITES} sites", "Python", "Command line", "REST")
     for title, settings in STUDIES.items():
         study = {"formula": "y ~ .", **settings}
-        times = [once(partial(fedfit.fit, study, frames)), once(partial(command, study, files))]
+        times = [once(partial(fedfit.fit, study, frames)), command(study, files)]
         with deployed(files, rest=True, policy=lenient if "method" in study else POLICY) as served:
             row(title, *times, once(partial(served[0].fit, study)))
 
@@ -81,6 +89,7 @@ def start_up(folder: Path) -> None:
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the table says so instead
     with TemporaryDirectory() as folder:
         for rows in SIZES:
             at_size(rows, Path(folder))

@@ -4,7 +4,8 @@ import hashlib
 import time
 import zipfile
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -116,7 +117,7 @@ def _no_columns() -> DataError:
 def load(path: Path | str, **settings: Any) -> Dataset:
     """A data file, a folder of Parquet parts, or a TOML source file. See Source for settings."""
     path = Path(path).absolute()
-    try:
+    with _naming(path):
         source = Source.at(path, settings)
         if source.path is not None and not source.path.exists():
             raise DataError("there is no such file", f"Looked for {source.path.absolute()}.")
@@ -125,6 +126,12 @@ def load(path: Path | str, **settings: Any) -> Dataset:
         from fedfit_client.tables import dataset, readers
 
         return dataset.TableDataset(readers.read(path.name, source))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(f"{path.name}: it cannot be read", str(error)) from None
     except DataError as error:
@@ -145,7 +152,8 @@ def name_of(path: Path | str) -> str:
 
 def stamp(path: Path | str) -> Hashable:
     """Cheap, and different whenever `load` might give other data."""
-    source = Source.at(Path(path), {})
+    with _naming(Path(path)):
+        source = Source.at(Path(path), {})
     if source.path is None:
         return file_stamp(path), int(time.monotonic() // source.refresh)
     # SQLite keeps recent changes in a log beside its file.

@@ -33,7 +33,8 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, services):
+    """Asks for `services` so that pages are closed before their server stops."""
     faults = []
 
     def open_page(url, **options):

@@ -273,6 +273,13 @@ def test_npz(tmp_path):
             load(tmp_path / "bad.npz")
 
 
+@pytest.mark.parametrize("read", [load, stamp])
+def test_a_study_given_as_data_is_named(tmp_path, read):
+    (tmp_path / "study.toml").write_text(f'formula = "{FORMULA}"')
+    with pytest.raises(DataError, match=r"study\.toml: its reading settings are wrong"):
+        read(tmp_path / "study.toml")
+
+
 def test_a_changed_file_never_reaches_a_loaded_data_set(tmp_path, saved, expected):
     text, before = saved(CSV), stamp(tmp_path / "stays.csv")
     assert saved(CSV).version == text.version != saved(CSV.replace("East", "West")).version

@@ -21,10 +21,10 @@ def follow(tmp_path, monkeypatch):
     env = environment()
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
-    def run(page):
+    def run(page, start=""):
         """Returns the names that the page's Python defined."""
-        names = {}
-        for language, code in re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text(), re.S):
+        names, text = {}, (DOCS / page).read_text()
+        for language, code in re.findall(r"```(\w+)\n(.*?)```", text[text.index(start) :], re.S):
             if language == "sh":
                 subprocess.run(["sh", "-ec", code], env=env, check=True)
             elif language == "python":
@@ -58,3 +58,9 @@ def test_the_matrix_tutorial(follow):
 
 def test_the_python_page(follow):
     assert follow("python.md")["search"].best_estimator_[-1].converged_
+
+
+def test_the_readme(follow):
+    fit = follow("../README.md", start="## Use it")["fit"]
+    assert fit.coef_.nonzero()[0].tolist() == [0, 1]
+    assert Path("stays.html").exists()

@@ -190,6 +190,7 @@ def test_the_operator_cancels_resumes_and_lists_from_the_command_line(world, tmp
     assert "Intercept" in run("result", id, "--out", tmp_path / "model.json")
     with pytest.raises(Conflict):
         world.client.cancel(id)
+    wait_online(world.client, world.sites.values())  # the server was restarted just now
     assert [line.split()[:3] for line in run("sites").splitlines()[1:]] == [
         ["dialled", "online", "dial-in"],
         ["direct", "online", "dial-in"],

@@ -46,7 +46,7 @@ class Cluster:
 
             self.client: Any = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
         except ModuleNotFoundError:
-            raise DataError("a scheduler needs: pip install 'fedfit[dask]'") from None
+            raise DataError("a scheduler needs, in fedfit's clone: pip install '.[dask]'") from None
         except (OSError, ValueError) as error:
             raise DataError("its Dask scheduler cannot be reached", str(error)) from None
         weakref.finalize(self, self.client.close)

@@ -27,7 +27,7 @@ class Store:
         except ArgumentError:
             raise ServerError("the database URL must look like postgresql://HOST/NAME") from None
         except ImportError as error:
-            raise ServerError(f"{error}; for PostgreSQL, install fedfit[postgres]") from None
+            raise ServerError(f"{error}; for PostgreSQL, add fedfit's postgres extra") from None
         if url.get_backend_name() == "sqlite":
             event.listen(self.engine, "connect", _tune_sqlite)
             event.listen(self.engine, "begin", lambda c: c.exec_driver_sql("BEGIN"))

@@ -24,7 +24,7 @@ def read(name: str, source: Source) -> Table:
         cause = str(getattr(error, "orig", error)).strip()
         raise DataError("the database cannot be read", cause) from None
     except ModuleNotFoundError:
-        raise DataError("PostgreSQL needs: pip install 'fedfit[postgres]'") from None
+        raise DataError("PostgreSQL needs, in fedfit's clone: pip install '.[postgres]'") from None
     return Table.of(name, parts, names, source, digest)
 
 
