@@ -109,6 +109,11 @@ class Design:
         return part(slice(kept), None if kept is None else part(slice(kept, None)))
 
 
+def distinct(codes: Indices) -> int:
+    """How many there are. Plain `np.unique` hashes, which is far slower for millions of them."""
+    return len(np.unique_counts(codes).counts)
+
+
 def arrange(
     ids: Indices, patients: Indices | None, holdout: float, seed: int
 ) -> tuple[Indices | slice, int | None]:

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from fedfit_client.design import distinct
 from fedfit_client.guards.ledger import Ledger, Rows
 from fedfit_client.guards.sizes import Tally
 from fedfit_common.labels import fold
@@ -58,4 +59,4 @@ def differences(
 def _patients_apart(ledger: Ledger, a: bytes, b: bytes) -> int:
     size = max(len(a), len(b))
     first, second = (np.frombuffer(bits.ljust(size, b"\0"), np.uint8) for bits in (a, b))
-    return len(np.unique(ledger.patients[np.unpackbits(first ^ second).nonzero()[0]]))
+    return distinct(ledger.patients[np.unpackbits(first ^ second).nonzero()[0]])

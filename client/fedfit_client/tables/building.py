@@ -1,6 +1,7 @@
 """A plan's design, written straight into its final place."""
 
 import numpy as np
+import pyarrow as pa
 
 from fedfit_client.design import Design, arrange
 from fedfit_client.tables import cohort, matrices, roles
@@ -33,4 +34,5 @@ def build(table: Table, plan: Plan, site: str) -> Design:
         matrices.write(coder, table.chunks(selection), rows, ids, x, y)
     else:
         coder.write(table.chunks(selection), ids, x, y)
+    pa.default_memory_pool().release_unused()  # or it keeps some 200 MB from reading
     return Design.arranged(x, y, ids, patients, kept, owned=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from fedfit_client.design import distinct
 from fedfit_client.tables import criteria, roles
 from fedfit_client.tables.chunk import PATIENT, Chunk, Selection
 from fedfit_client.tables.table import Table
@@ -36,7 +37,7 @@ class Cohort:
     def size(self, rows: np.ndarray) -> int:
         """How many patients, or else observations, these rows are."""
         units = self.observations if self.patients is None else self.patients
-        return int(rows.sum()) if units is self.ids else len(np.unique(units[rows]))
+        return int(rows.sum()) if units is self.ids else distinct(units[rows])
 
     def members(self, rows: np.ndarray) -> tuple[Indices, Indices | None]:
         """The ascending ids of these rows' observations, and their patients."""
