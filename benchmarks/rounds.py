@@ -1,7 +1,10 @@
 """One round over 12 site processes beside Flower's, and a whole study over slow links."""
 
+import itertools
 import statistics
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,13 +17,14 @@ from fedfit_common.study import Study
 from tests.server.federation import POLICY
 from tests.support import free_port
 
-SITES, ROWS = 12, 1023
+SITES, ROWS, PASSES = 12, 1023, 3
 
 
 def round_time(files: list[Path], *, rest: bool, masks: bool) -> tuple[float, int]:
-    """The median time and reply size of the gradient rounds in six studies."""
+    """The median time and reply size of the gradient rounds in six studies, after a first."""
     policy = f"masks = {str(masks).lower()}\n{POLICY}"
     with deployed(files, rest=rest, policy=policy) as (client, _):
+        client.fit(Study(threshold=1.3, alpha=0.05))
         rounds = [
             round
             for threshold in np.linspace(1.5, 2.5, 6)
@@ -36,15 +40,25 @@ def beside_flower(folder: Path) -> None:
     files = [folder / f"{number}.npz" for number in range(SITES)]
     for number, file in enumerate(files):
         np.savez(file, X=sample.x[number::SITES], y=sample.y[number::SITES])
-    header("One round, 12 processes, 193 coefficients", "Time", "Over Flower's", "Bytes a reply")
-    if flower := peer("flower.py", free_port(), *files):
-        row("Flower, streaming gRPC", duration(flower["seconds"]), "", "")
-    for masks in (False, True):
-        for rest in (True, False):
-            seconds, size = round_time(files, rest=rest, masks=masks)
+    header("One round, 12 processes", "Median", "Range", "Over Flower's", "Bytes a reply")
+    flower: list[float] = []
+    ours = defaultdict(list)
+    for _ in range(PASSES):  # in turns, because 13 processes on a few cores time unevenly
+        if outcome := peer("flower.py", free_port(), *files):
+            flower.append(outcome["seconds"])
+        for masks, rest in itertools.product((False, True), (True, False)):
             title = f"fedfit, {'REST' if rest else 'dialled out'}{', masked' * masks}"
-            share = f"{seconds / flower['seconds']:.2f}" if flower else ""
-            row(title, duration(seconds), share, f"{size:,}")
+            ours[title].append(round_time(files, rest=rest, masks=masks))
+    if flower:
+        row("Flower, streaming gRPC", *spread(flower), "", "")
+    for title, outcomes in ours.items():
+        times, sizes = zip(*outcomes, strict=True)
+        share = f"{statistics.median(times) / statistics.median(flower):.2f}" if flower else ""
+        row(title, *spread(times), share, f"{sizes[0]:,}")
+
+
+def spread(times: Sequence[float]) -> tuple[str, str]:
+    return duration(statistics.median(times)), f"{duration(min(times))} to {duration(max(times))}"
 
 
 def over_slow_links() -> None:
