@@ -53,6 +53,8 @@ def serve(
     """
     flags = {name: value for name, value in locals().items() if name != "config"}
 
+    from threadpoolctl import threadpool_limits
+
     from fedfit_common.service import logs, serving
     from fedfit_common.service.files import write_private
     from fedfit_server.app import create_app
@@ -61,6 +63,7 @@ def serve(
 
     settings = Settings.load(config, **flags)
     logs.configure(settings)
+    threadpool_limits(settings.threads)
     with serving.listen(settings) as listener:
         coordinator = Coordinator(settings, [_lead_site(settings)] if settings.lead_data else [])
         write_private(settings.state / ADDRESS_FILE, settings.origin(listener.getsockname()[1]))

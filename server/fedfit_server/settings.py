@@ -27,6 +27,7 @@ class Settings(ServiceSettings):
     outage_seconds: float = Field(600, ge=0, description="For a site that is away.")
     approval_seconds: float = Field(3600, ge=0, description="For a steward's approval.")
     heartbeat_seconds: float = Field(5, gt=0, description="Between checks on each site.")
+    threads: int = Field(1, ge=1, description="For each solve. Idle ones spin, and slow rounds.")
     lead_data: list[Path] = Field([], description="Data sets that the server holds, as a site.")
     lead_name: str = "lead"
     lead_policy: FilePath | None = None
