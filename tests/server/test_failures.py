@@ -38,7 +38,7 @@ FAULTS = ("kill server", "kill site", "freeze site", "cut connection")
 
 
 class Turnstile:
-    """Counts the chunks that come to the relays, and holds up all beyond a limit."""
+    """Counts the chunks that come to a relay, and holds up all beyond a limit."""
 
     def __init__(self):
         self.count, self._limit = 0, math.inf
@@ -49,6 +49,11 @@ class Turnstile:
             self.count = number = self.count + 1
             self._changed.notify_all()
             self._changed.wait_for(lambda: number <= self._limit, PATIENCE)
+
+    def follow(self):
+        """Held up too, but not counted: an HTTP message comes in one chunk or in two."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.count <= self._limit, PATIENCE)
 
     def allow(self, limit):
         with self._changed:
@@ -86,7 +91,7 @@ def world(module_services):
     server = start_server(services, "--attempt-seconds", 3, env=env)
     with (
         connect(server) as client,
-        closing(Relay(sites["rest"].port, wire)) as to_site,
+        closing(Relay(sites["rest"].port, wire.follow)) as to_site,
         closing(Relay(server.port, wire)) as to_server,
     ):
         for name, file, url in [
@@ -97,8 +102,9 @@ def world(module_services):
             sites[name] = services.site(name, file, *joining, policy=POLICY)
         client.register("rest", to_site.url, TOKEN)
         wait_online(client, sites.values())
-        wire.count = 0
         calm = client.fit(STUDY).result
+        wire.count = 0
+        client.fit(STUDY)  # a repeat, as in the tests, needs no joint checks and so fewer chunks
         relays = {"rest": to_site, "dialled": to_server}
         yield SimpleNamespace(
             server=server,
@@ -135,7 +141,7 @@ def test_a_fault_at_a_random_moment_changes_nothing(world, trial):
     fault, name = FAULTS[trial % 4], ("rest", "dialled")[(trial + trial // 4) % 2]
     victim = world.server if fault == "kill server" else world.sites[name]
     with ThreadPoolExecutor() as threads:
-        last = int(0.85 * world.chunks)  # the run moves freely when struck, but cannot finish
+        last = world.chunks - 3  # the run moves freely when struck, but cannot begin its last round
         with world.wire.holding(rng.randrange(last), lambda: client.submit(STUDY).id) as id:
             following = threads.submit(client.wait, id, seen)
             assert client.run(id).active
@@ -147,12 +153,14 @@ def test_a_fault_at_a_random_moment_changes_nothing(world, trial):
                 victim.freeze()
             else:
                 victim.kill()
-        if fault in ("kill site", "freeze site"):
-            wait_until(lambda: (w := client.run(id).waiting.get(name)) and w.reason == "outage")
-        if fault == "freeze site":
-            victim.thaw()
-        elif fault != "cut connection":
-            victim.start().ready()
+        try:
+            if fault in ("kill site", "freeze site"):
+                wait_until(lambda: (w := client.run(id).waiting.get(name)) and w.reason == "outage")
+        finally:  # the later tests need the victim back
+            if fault == "freeze site":
+                victim.thaw()
+            elif fault != "cut connection":
+                victim.start().ready()
         result = following.result(PATIENCE).result
     assert_undisturbed(world, result)
     assert list(seen.rounds.values()) == result.rounds
