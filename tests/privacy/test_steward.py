@@ -136,8 +136,11 @@ def test_nothing_leaves_if_the_audit_log_cannot_be_written(sites, steward, monke
     assert not sites.links[0].seen
 
 
-def test_a_renamed_file_does_not_get_a_fresh_state_folder(tmp_path):
-    pd.DataFrame(table(100)).to_csv(old := tmp_path / "old.csv")
+@pytest.mark.parametrize("rows", [100, 99])
+def test_a_renamed_file_does_not_get_a_fresh_state_folder(tmp_path, rows):
+    frame = pd.DataFrame(table(100))
+    frame.to_csv(old := tmp_path / "old.csv")
     Sites([load(old)], tmp_path / ".fedfit-site").open(**STUDY)
-    served = fedfit("site", "serve", old.rename(tmp_path / "new.csv"), "--port", 0, cwd=tmp_path)
+    frame[:rows].to_csv(new := tmp_path / "new.csv")
+    served = fedfit("site", "serve", new, "--port", 0, cwd=tmp_path)
     assert served.returncode == 1 and "give that as --state" in served.stderr

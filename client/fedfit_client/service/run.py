@@ -44,7 +44,7 @@ def run(settings: SiteSettings) -> None:
     sources = Sources(settings.data)
     versions = {name: dataset.version for name, dataset in sources.items()}
     if settings.state.parent == HOME and not settings.state.exists():
-        _check_not_renamed(versions)
+        _check_not_renamed()
     with ExitStack() as stack:
         audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
         stack.enter_context(sole_use(settings.state))
@@ -100,13 +100,17 @@ def _small(files: Iterable[Path]) -> bool:
     )
 
 
-def _check_not_renamed(versions: dict[str, str]) -> None:
-    """The default state folder follows the file's name, and a new one has forgotten everything."""
+def _check_not_renamed() -> None:
+    """The default state folder follows the file's name, and a new one has forgotten everything.
+
+    A later export has other contents too, so only the steward can tell it from another site's.
+    """
     for file in HOME.glob(f"*/{FILE}"):
         with closing(State(file.parent)) as state:
-            if any(item.version in versions.values() for item in exposures(state)):
+            if any(item.replies for item in exposures(state)):
                 raise SettingsError(
-                    f"sums of the same data were released under {file.parent}: give that as --state"
+                    f"sums were released under {file.parent}. For the same patients, or a later "
+                    f"export, give that as --state; for another site, a folder outside {HOME}"
                 )
 
 
