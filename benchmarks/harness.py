@@ -7,16 +7,14 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", str(ROOT / ".venv-peers" / "bin" / "python"))
 BEIJING = Path(os.environ.get("BEIJING", ROOT.parent / "shared" / "data" / "beijing"))
 
 
-def timed(work: Callable[[], T], repeats: int = 7) -> tuple[float, T]:
+def timed[T](work: Callable[[], T], repeats: int = 7) -> tuple[float, T]:
     """The median time, after one call to warm up."""
     outcome, times = work(), []
     for _ in range(repeats):

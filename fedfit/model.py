@@ -91,7 +91,7 @@ class Model:
         """
         return prediction.predict(self.result, data, site).values
 
-    def predict_frame(self, data: Any, site: str | None = None) -> "pd.DataFrame":
+    def predict_frame(self, data: Any, site: str | None = None) -> pd.DataFrame:
         """The same in named columns, beside the keys of a [matrix] study's observations.
 
         Predictions for the rows of a pandas frame keep its index.
@@ -102,7 +102,7 @@ class Model:
         by_row = isinstance(data, pd.DataFrame) and not predictions.keys
         return pd.DataFrame(predictions.columns(), data.index if by_row else None)
 
-    def plot(self, kind: str | None = None) -> "Figure":
+    def plot(self, kind: str | None = None) -> Figure:
         """`kind` is "coefficients", "quantiles", "matrix", "tuning" or "convergence"; by default
         the first of these that suits the model."""
         from plotly.graph_objects import Figure

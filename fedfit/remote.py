@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -35,7 +35,6 @@ from fedfit_server.results.result import Result
 if TYPE_CHECKING:
     from fedfit.model import Model
 
-T = TypeVar("T")
 StudyLike = Study | dict[str, Any] | str | Path
 
 # An event stream carries a comment every 15 s, so this much silence is a dead connection.
@@ -54,7 +53,7 @@ def connect(
     ca: str | Path | None = None,
     insecure: bool = False,
     patience: float = 600,
-) -> "Client":
+) -> Client:
     """A client of the server at `url`.
 
     `token` defaults to $FEDFIT_TOKEN, or the content of $FEDFIT_TOKEN_FILE. `ca` defaults to
@@ -94,7 +93,7 @@ class Client:
         study: StudyLike,
         journal: Journal | None = None,
         waiting: Callable[[str], None] | None = None,
-    ) -> "Model":
+    ) -> Model:
         """Submit a study and wait for its model. An interrupt cancels the run."""
         id = self.submit(study).id
         try:
@@ -109,7 +108,7 @@ class Client:
         id: str,
         journal: Journal | None = None,
         waiting: Callable[[str], None] | None = None,
-    ) -> "Model":
+    ) -> Model:
         """The run's model, once it has one. `waiting` is told who is waited for, and why."""
         from fedfit.model import Model  # slow to import, and operators' commands do without
 
@@ -214,7 +213,7 @@ class Client:
         events = read()
         return chain([next(events)], events)
 
-    def _outlast(self, call: Callable[[], T], waiting: Callable[[str], None] | None = None) -> T:
+    def _outlast[T](self, call: Callable[[], T], waiting: Callable[[str], None] | None = None) -> T:
         deadline = time.monotonic() + self._patience
         while time.monotonic() < deadline:
             try:

@@ -144,7 +144,7 @@ class Verification:
             try:
                 entry = json.loads(line)
                 this = Head(int(entry["n"]), str(entry["hash"]))
-            except (ValueError, KeyError, TypeError, OverflowError):
+            except ValueError, KeyError, TypeError, OverflowError:
                 self.faults.append(f"line {number} is not an entry")
                 continue
             if _follows(self.last.hash, line):

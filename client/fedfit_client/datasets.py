@@ -61,10 +61,10 @@ class Dataset(Protocol):
     def catalogue(self) -> dict[str, Kind]:
         """The columns that a study may use."""
 
-    def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> "Dataset":
+    def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
         """As if there were no other columns. The patient id groups rows and is no column."""
 
-    def split(self, column: str) -> dict[str, "Dataset"]:
+    def split(self, column: str) -> dict[str, Dataset]:
         """A data set for each of the column's values."""
 
     def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease: ...
@@ -166,7 +166,7 @@ def _read_arrays(path: Path) -> Arrays:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             names = {name.lower(): name for name in archive}
             x, y = (np.asarray(archive[names[k]]) if k in names else None for k in "xy")
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error:
         raise DataError("it is not an archive of numeric arrays, as numpy.savez writes") from None
     if x is None or x.ndim not in (2, 3) or not x.size:
         raise DataError("it must hold an array X of shape (n, d) or (n, p, q), with n above 0")

@@ -29,7 +29,7 @@ class MemoryBlocks:
         cuts = np.arange(rows, len(y), rows)
         if patients is not None:  # a patient's rows stay in one block
             cuts = np.setdiff1d(np.searchsorted(patients, patients[cuts]), 0)
-        parts = map(slice, [0, *cuts], [*cuts, len(y)])
+        parts = map(slice, [0, *cuts], [*cuts, len(y)], strict=True)
         self.blocks = [
             Block(x[p], y[p], None if patients is None else patients[p], owned) for p in parts
         ]
@@ -46,7 +46,7 @@ class Design:
     ids: Indices
     """For each row, a number that names it in the data set, whichever study uses it."""
     patients: Indices | None = None
-    held_out: "Design | None" = None
+    held_out: Design | None = None
 
     @property
     def width(self) -> int:
@@ -65,7 +65,7 @@ class Design:
         patients: Indices | None = None,
         holdout: float = 0,
         seed: int = 0,
-    ) -> "Design":
+    ) -> Design:
         """From x of shape (n, d) or (n, p, q). Rows are held out at random, by patient."""
         ids = np.arange(len(y)) if ids is None else ids
         rows, kept = arrange(ids, patients, holdout, seed)
@@ -81,7 +81,7 @@ class Design:
         patients: Indices | None,
         kept: int | None,
         owned: bool = False,
-    ) -> "Design":
+    ) -> Design:
         """From rows in the order that `arrange` gave. Nothing is copied."""
         shape, x = x.shape[1:], x.reshape(len(y), math.prod(x.shape[1:]))
 
@@ -99,7 +99,7 @@ class Design:
         ids: Indices,
         patients: Indices | None,
         kept: int | None,
-    ) -> "Design":
+    ) -> Design:
         """The first `kept` rows, and the others as held out. None holds none out."""
 
         def part(rows: slice, held_out: Design | None = None) -> Design:

@@ -89,7 +89,7 @@ class Masks:
         try:
             box = bytes.fromhex(sealed[self.index])
             return AESGCM(self._cipher(0).decrypt(bytes.fromhex(nonce), box, None))
-        except (IndexError, InvalidTag):
+        except IndexError, InvalidTag:
             raise BadRequest("the sealed secret is not from the roster's first site") from None
 
 

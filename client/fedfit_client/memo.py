@@ -1,9 +1,7 @@
 """The latest few results of a computation, which consecutive questions share."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Memo:
@@ -13,7 +11,7 @@ class Memo:
         self._size = size
         self._values: dict[Hashable, Any] = {}
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def get[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         value: T | None = self._values.pop(key, None)
         if value is None:
             value = compute()

@@ -34,9 +34,9 @@ class Run:
     design: Design | None = None
     openings: dict[str, str | None] = field(default_factory=dict)
     """The replies to Open that left, and why each could not have left this site alone."""
-    levels: "Levels | None" = None
-    masks: "Masks | None" = None
-    check: "JointCheck | None" = None
+    levels: Levels | None = None
+    masks: Masks | None = None
+    check: JointCheck | None = None
 
 
 class Runs:

@@ -54,7 +54,7 @@ class Site:
         datasets: Mapping[str, Dataset],
         policy: Policy | None = None,
         state_dir: Path | None = None,
-        audit: "AuditLog | None" = None,
+        audit: AuditLog | None = None,
     ) -> None:
         self.name = name
         self.datasets = datasets

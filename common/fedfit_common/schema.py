@@ -1,7 +1,7 @@
 """The pydantic base class and the array types that messages and results share."""
 
 from functools import partial
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ class Schema(BaseModel):
 def _validate(dtype: type[np.generic], value: object) -> NDArray[Any]:
     try:
         array = np.asarray(value, dtype=np.float64)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise ValueError("expected a rectangular array of numbers") from None
     if not np.isfinite(array).all():
         raise ValueError("holds NaN or infinity")
@@ -37,12 +37,12 @@ def _array_schema(dtype: type[np.generic]) -> GetPydanticSchema:
     )
 
 
-Array: TypeAlias = Annotated[
+type Array = Annotated[
     NDArray[np.float64],
     _array_schema(np.float64),
     WithJsonSchema({"type": ["array", "number"], "items": {"type": ["array", "number"]}}),
 ]
-Indices: TypeAlias = Annotated[
+type Indices = Annotated[
     NDArray[np.int64],
     _array_schema(np.int64),
     WithJsonSchema({"type": "array", "items": {"type": "integer"}}),

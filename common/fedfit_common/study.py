@@ -86,7 +86,7 @@ class Study(Options):
             raise StudyError(f"{Path(path).name}: {error}") from None
 
     @classmethod
-    def of(cls, study: "Study | dict[str, Any] | str | Path") -> Self:
+    def of(cls, study: Study | dict[str, Any] | str | Path) -> Self:
         """From a study, its settings, its file, or a formula alone."""
         if isinstance(study, str) and "~" in study and not study.endswith(".toml"):
             return cls.parse({"formula": study})

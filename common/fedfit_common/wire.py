@@ -1,6 +1,6 @@
 """The binary encoding: msgpack, with an array as its type, shape and little-endian bytes."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -8,8 +8,6 @@ from pydantic import BaseModel
 
 MEDIA_TYPE = "application/msgpack"
 _DTYPES = {1: np.dtype("<f8"), 2: np.dtype("<i8")}
-
-M = TypeVar("M", bound=BaseModel)
 
 
 def _pack_array(array: np.ndarray) -> msgpack.ExtType:
@@ -35,6 +33,6 @@ def unpack(body: bytes) -> Any:
         raise ValueError("the body is not valid msgpack") from error
 
 
-def decode(kind: type[M], body: bytes) -> M:
+def decode[M: BaseModel](kind: type[M], body: bytes) -> M:
     """Raises ValueError, of which pydantic's ValidationError is one."""
     return kind.model_validate(unpack(body))

@@ -128,7 +128,7 @@ def _leave_non_convergence_to_the_summary() -> None:
     warnings.filterwarnings("ignore", "NOT CONVERGED")
 
 
-def _present(model: "Model", as_json: bool, report: Path | None, csv: Path | None) -> None:
+def _present(model: Model, as_json: bool, report: Path | None, csv: Path | None) -> None:
     from fedfit import output
 
     summary = model.summary()
@@ -140,7 +140,7 @@ def _present(model: "Model", as_json: bool, report: Path | None, csv: Path | Non
     _exit_unless_converged(model)
 
 
-def _exit_unless_converged(model: "Model") -> None:
+def _exit_unless_converged(model: Model) -> None:
     from fedfit_server.results.summary import alerts
 
     if not model.converged:

@@ -183,7 +183,7 @@ def revoke_token(name: str, url: Url = None, token: Token = None, ca: Ca = None)
     _connect(url, token, ca).revoke_token(name)
 
 
-def _connect(url: str | None, token: str | None, ca: Path | None) -> "Client":
+def _connect(url: str | None, token: str | None, ca: Path | None) -> Client:
     from fedfit.remote import connect
     from fedfit_common.errors import SettingsError
     from fedfit_common.service.hosts import is_loopback
@@ -214,4 +214,4 @@ def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     lines = [[printable("" if cell is None else str(cell)) for cell in r] for r in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())

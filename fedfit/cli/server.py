@@ -85,7 +85,7 @@ def recover_admin(
     print(Tokens(open_store(settings).tokens).create(name, "admin"))
 
 
-def _lead_site(settings: "Settings") -> "LocalLink":
+def _lead_site(settings: Settings) -> LocalLink:
     """Analysts can question it like any other site, so it has the same guards and audit log."""
     from fedfit.local import LocalLink
     from fedfit_client.audit import AuditLog

@@ -25,7 +25,7 @@ StateOption = Annotated[
 token_app = typer.Typer(no_args_is_help=True, help="Manage the tokens that may call this site.")
 
 
-def site_settings(config: Path | None, **flags: Any) -> "SiteSettings":
+def site_settings(config: Path | None, **flags: Any) -> SiteSettings:
     from fedfit_client.service.settings import SiteSettings
 
     return SiteSettings.load(config, **flags)
@@ -116,7 +116,7 @@ def _line(entry: dict[str, Any]) -> str:
 @contextmanager
 def _credentials(
     config: Path | None, state: Path | None, may_be_new: bool = False
-) -> Iterator["Credentials"]:
+) -> Iterator[Credentials]:
     from fedfit_client.audit import AuditLog
     from fedfit_client.service.credentials import Credentials
     from fedfit_common.errors import SettingsError

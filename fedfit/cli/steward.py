@@ -22,7 +22,7 @@ StudyId = Annotated[str, typer.Argument(metavar="ID", help="A study's id, or the
 
 
 @contextmanager
-def _opened(config: Path | None, folder: Path | None) -> Iterator[tuple["State", "AuditLog"]]:
+def _opened(config: Path | None, folder: Path | None) -> Iterator[tuple[State, AuditLog]]:
     from fedfit_client.audit import AuditLog
     from fedfit_client.state import FILE, State
     from fedfit_common.errors import SettingsError
@@ -38,7 +38,7 @@ def _date(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _show(case: "Case") -> None:
+def _show(case: Case) -> None:
     from fedfit_client.disclosure import explain
 
     status = "admitted by the standing rule" if case.decision == "standing" else case.decision
@@ -79,7 +79,7 @@ def _decide(
     config: Path | None,
     state: Path | None,
     id: str,
-    decision: "Decision",
+    decision: Decision,
     until: float | None = None,
     note: str = "",
 ) -> None:

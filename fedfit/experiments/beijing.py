@@ -45,7 +45,7 @@ class Days(NamedTuple):
     y: Array
     stations: np.ndarray
 
-    def split(self, seed: int = 0) -> tuple["Days", "Days"]:
+    def split(self, seed: int = 0) -> tuple[Days, Days]:
         """70% of each station's days to train on, and the rest to test on."""
         rng, train = np.random.default_rng(seed), np.zeros(len(self.y), bool)
         for station in np.unique(self.stations):

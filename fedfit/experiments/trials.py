@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fedfit_server.links.base import Link
 from fedfit_server.results.result import Estimate
 from fedfit_server.rounds import Totals
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 
 class Trial(NamedTuple):

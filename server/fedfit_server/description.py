@@ -103,7 +103,7 @@ class Description(Schema):
         below = [*self.mismatches, *self.remarks()]
         return csv_text([self.header(), *self.lines(), *([text] for text in below)])
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
         lines = self.lines()

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from fedfit_common.errors import DataError, Refused, StudyError, UnknownStudy
 from fedfit_common.messages.envelope import Question, Request, Sums
@@ -13,10 +13,7 @@ from fedfit_server.links.courier import Courier
 from fedfit_server.rounds import Phase, Progress, Round, Totals, Traffic
 from fedfit_server.summation import Summation
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-Dialogue: TypeAlias = Generator[list[Question], list[Sums], T]
+type Dialogue[T] = Generator[list[Question], list[Sums], T]
 """Yields the questions of a round and is sent their totals, so that several can share rounds."""
 
 ROW_RULES = ("exposure", "clipped", "level")
@@ -107,7 +104,7 @@ class Federation:
     def ask(self, question: Question, sites: Sequence[str] | None = None) -> Sums:
         return self.exchange([question], sites).sums[0]
 
-    def hold(self, dialogue: Dialogue[T]) -> T:
+    def hold[T](self, dialogue: Dialogue[T]) -> T:
         """Run a dialogue to its end."""
         try:
             questions = next(dialogue)
@@ -141,7 +138,7 @@ class Federation:
                 raise DataError(f"site {site}: its data changed during the run; start a new run")
 
 
-def together(dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:
+def together[T](dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:
     """Several dialogues in step: one round carries the questions of all that are still going."""
     outcomes: dict[int, T] = {}
     answers: dict[int, list[Sums] | None] = dict.fromkeys(range(len(dialogues)))
@@ -159,7 +156,7 @@ def together(dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:
         answers = {index: [next(sums) for _ in questions] for index, questions in asked.items()}
 
 
-def both(first: Dialogue[T], second: Dialogue[U]) -> Dialogue[tuple[T, U]]:
+def both[T, U](first: Dialogue[T], second: Dialogue[U]) -> Dialogue[tuple[T, U]]:
     """`together`, for two dialogues with outcomes of different types."""
     pair: list[Dialogue[Any]] = [first, second]
     one, other = yield from together(pair)

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -23,7 +23,6 @@ MAX_RESTARTS = 3
 MAX_CHECKS = 50
 MAX_RELAYS = 5000
 
-T = TypeVar("T")
 
 _checking = threading.Lock()
 
@@ -113,7 +112,7 @@ def _turn() -> Iterator[None]:
             _checking.release()
 
 
-def _part(site: str, part: T | None) -> T:
+def _part[T](site: str, part: T | None) -> T:
     if part is None:
         raise SiteError(site, "it broke off the joint check of the guards")
     return part
@@ -143,7 +142,7 @@ def _totals(replies: dict[str, Reply]) -> Totals:
         parts[next(iter(shares))] = _unmask(shares)
     (first, sums), *others = parts.items()
     for name, more in others:
-        if len(more) != len(sums) or not all(map(_alike, sums, more)):
+        if len(more) != len(sums) or not all(map(_alike, sums, more, strict=True)):
             raise SiteError(name, f"its sums differ in shape from those of site {first}")
         sums = [{key: a[key] + b[key] for key in a} for a, b in zip(sums, more, strict=True)]
     facts = {name: dict(reply.facts) for name, reply in replies.items() if reply.facts}

@@ -80,7 +80,7 @@ class JointCheck:
             raise BadRequest("the steps of the joint check are out of order")
         return self._share
 
-    def _exchange(self, begin: Begin) -> Generator[Masked, bytes, None]:
+    def _exchange(self, begin: Begin) -> Generator[Masked, bytes]:
         """Masks each share of `_judge`, and unmasks each total for it."""
         self._verify(begin)
         pad = self._masks.unseal(begin.sealed, begin.nonces[0])
@@ -120,7 +120,7 @@ class JointCheck:
                 "Their stewards can reset their records"
             )
 
-    def _judge(self, begin: Begin, name: str) -> Generator[Array, Array, None]:
+    def _judge(self, begin: Begin, name: str) -> Generator[Array, Array]:
         """Yields this site's shares, and is sent the totals."""
         draft, roster = self.draft, self._masks.roster
         self.covers = [

@@ -32,7 +32,7 @@ class Tally:
     """Whether passing it says that all rows lie within limits that the question chose."""
 
     @classmethod
-    def of(cls, amounts: ArrayLike, needed: Array | float, cause: Callable[[int], str]) -> "Tally":
+    def of(cls, amounts: ArrayLike, needed: Array | float, cause: Callable[[int], str]) -> Tally:
         """An amount of zero has nothing to give away."""
         amounts = np.array(amounts, np.float64, ndmin=1)
         return cls(amounts, needed, cause, (amounts > 0) & (amounts < needed))

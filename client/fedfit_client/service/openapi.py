@@ -7,10 +7,14 @@ from pydantic.json_schema import models_json_schema
 
 from fedfit_client.site import Site
 from fedfit_common import __version__, wire
-from fedfit_common.messages.envelope import PROTOCOL, Question, Reply, Request
+from fedfit_common.messages.envelope import PROTOCOL, Reply, Request
+from fedfit_common.messages.fitting import FittingQuestion
+from fedfit_common.messages.local import LocalFit
 from fedfit_common.messages.service import Failure
+from fedfit_common.messages.setup import SetupQuestion
 
-QUESTIONS = {model.model_fields["kind"].default: model for model in get_args(get_args(Question)[0])}
+_KINDS = [*get_args(SetupQuestion.__value__), *get_args(FittingQuestion.__value__), LocalFit]
+QUESTIONS = {model.model_fields["kind"].default: model for model in _KINDS}
 
 _DESCRIPTION = f"""Sums over one site's rows, in protocol {PROTOCOL}. Open a study, then ask.
 Bodies are JSON, or {wire.MEDIA_TYPE} with binary arrays; Accept chooses the reply's encoding."""

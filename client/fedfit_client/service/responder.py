@@ -163,7 +163,7 @@ def _parse(incoming: Incoming) -> Request:
     try:
         check_values(body, binary)
         fields = wire.unpack(body) if binary else from_json(body)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise BadRequest(f"the body is not valid {'msgpack' if binary else 'JSON'}") from None
     if not isinstance(fields, dict):
         raise BadRequest("the body must be an object with study and questions")

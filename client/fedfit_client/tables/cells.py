@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,7 @@ _STYLES = {
     "text": "(?s:.*)",
 }
 
-Styles: TypeAlias = dict[str, tuple[int, str]]
+type Styles = dict[str, tuple[int, str]]
 """For each style that a column has, the row and text of its first cell."""
 
 

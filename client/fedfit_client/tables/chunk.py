@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from fedfit_client.tables import arrow, cells
 from fedfit_client.tables.kinds import ColumnType
 from fedfit_common.schema import Array, Indices
 
-Batch: TypeAlias = tuple[Indices, dict[str, pa.Array]]
+type Batch = tuple[Indices, dict[str, pa.Array]]
 """Ascending row numbers, and tidy cells by column key."""
 
 PATIENT = ""
@@ -44,7 +44,7 @@ class Chunk:
     columns: dict[str, pa.Array]
     types: dict[str, ColumnType]
 
-    def take(self, rows: Indices) -> "Chunk":
+    def take(self, rows: Indices) -> Chunk:
         """`rows` ascend."""
         if len(rows) == len(self.ids):
             return self

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from fedfit_client.tables.chunk import Part, Selection
 from fedfit_client.tables.rows import Coder
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Indices
-
-T = TypeVar("T")
 
 PATIENCE = 600
 """Seconds to wait for one task, as when the cluster has lost all its workers."""
@@ -51,7 +49,7 @@ class Cluster:
             raise DataError("its Dask scheduler cannot be reached", str(error)) from None
         weakref.finalize(self, self.client.close)
 
-    def map(self, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    def map[T](self, work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         """In order, so that sums do not depend on which worker is quicker."""
         with _reporting_failure():
             futures = deque(self.client.map(work, items, pure=False))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from fedfit_client.tables import cells
 from fedfit_client.tables.chunk import PATIENT, Chunk, Part, Selection
@@ -17,8 +17,6 @@ from fedfit_common.labels import fold, listing, suggestion
 if TYPE_CHECKING:
     from fedfit_client.tables.cluster import Cluster
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Table:
@@ -29,7 +27,7 @@ class Table:
     """For the key of each column that a study may use, its name."""
     types: Types
     memory: int
-    cluster: "Cluster | None" = None
+    cluster: Cluster | None = None
     categorical: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For the key of each column that the source declares a factor, any order of its levels."""
     patient: tuple[str, str] | None = None
@@ -47,9 +45,9 @@ class Table:
         contents: str,
         *,
         point_is_usual: bool = True,
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
         categorical: Mapping[str, Sequence[str]] = {},
-    ) -> "Table":
+    ) -> Table:
         """`contents` is any text that changes when the cells do. `categorical` goes by name."""
         if not parts:
             raise DataError("there are no data rows")
@@ -100,7 +98,7 @@ class Table:
         types = self.types.of(list(keys.values()))
         return Selection(keys, {name: types[key] for name, key in keys.items()})
 
-    def scan(self, selection: Selection, function: Callable[[Chunk], T]) -> Iterator[T]:
+    def scan[T](self, selection: Selection, function: Callable[[Chunk], T]) -> Iterator[T]:
         """The function's value on each chunk, in order, computed where the parts are."""
         for values in _map(partial(_apply, selection, function), self.parts, self.cluster):
             yield from values
@@ -111,13 +109,13 @@ class Table:
             yield from selection.chunks(part)
 
 
-def _map(
-    work: Callable[[Part], T], parts: Sequence[Part], cluster: "Cluster | None"
+def _map[T](
+    work: Callable[[Part], T], parts: Sequence[Part], cluster: Cluster | None
 ) -> Iterable[T]:
     return map(work, parts) if cluster is None else cluster.map(work, parts)
 
 
-def _apply(selection: Selection, function: Callable[[Chunk], T], part: Part) -> list[T]:
+def _apply[T](selection: Selection, function: Callable[[Chunk], T], part: Part) -> list[T]:
     return [function(chunk) for chunk in selection.chunks(part)]
 
 

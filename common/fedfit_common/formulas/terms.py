@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -24,7 +24,7 @@ OPERATORS: dict[str, Callable[[Array, float], Array]] = {
     "^": np.power,
 }
 
-Step: TypeAlias = tuple[str, float]
+type Step = tuple[str, float]
 """A key of FUNCTIONS, or a key of OPERATORS and its right-hand side."""
 
 
@@ -97,7 +97,7 @@ class Variable:
 SITE = Variable("site", "")
 """The factor whose levels are the sites. No column has an empty name."""
 
-Term: TypeAlias = tuple[Variable, ...]
+type Term = tuple[Variable, ...]
 """The product of its variables."""
 
 

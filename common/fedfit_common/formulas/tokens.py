@@ -5,14 +5,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import clean, label
 
 MAX_NESTING = 20
 
-T = TypeVar("T")
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
@@ -99,7 +98,7 @@ class Tokens:
             self.fail("a number, or a label in 'quotes'")
         return self.number()
 
-    def sequence(self, item: Callable[[], T]) -> tuple[T, ...]:
+    def sequence[T](self, item: Callable[[], T]) -> tuple[T, ...]:
         closing = "]" if self.expect("[", "(") == "[" else ")"
         items = [item()]
         while self.accept(","):

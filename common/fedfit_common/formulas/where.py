@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from fedfit_common.errors import StudyError
 from fedfit_common.formulas.tokens import Tokens
@@ -26,10 +26,10 @@ class Comparison:
 @dataclass(frozen=True)
 class Junction:
     word: Literal["and", "or"]
-    parts: tuple["Condition", ...]
+    parts: tuple[Condition, ...]
 
 
-Condition: TypeAlias = Comparison | Junction
+type Condition = Comparison | Junction
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,6 @@
 """Losses. To add one, subclass BaseLoss and list it in `Loss`."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from pydantic import Field
 
@@ -8,6 +8,6 @@ from fedfit_common.losses.huber import Huber
 from fedfit_common.losses.quantile import Quantile
 from fedfit_common.losses.squared import Squared
 
-Loss: TypeAlias = Annotated[Huber | Quantile | Squared, Field(discriminator="kind")]
+type Loss = Annotated[Huber | Quantile | Squared, Field(discriminator="kind")]
 
 __all__ = ["Huber", "Loss", "Quantile", "Squared"]

@@ -1,6 +1,6 @@
 """What travels in one round: a request to each site, and its reply."""
 
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -13,11 +13,9 @@ from fedfit_common.schema import Array, Schema
 PROTOCOL: Literal[1] = 1
 MAX_QUESTIONS = 1024
 
-Question: TypeAlias = Annotated[
-    SetupQuestion | FittingQuestion | LocalFit, Field(discriminator="kind")
-]
-Sums: TypeAlias = dict[str, Array]
-Facts: TypeAlias = dict[str, JsonValue]
+type Question = Annotated[SetupQuestion | FittingQuestion | LocalFit, Field(discriminator="kind")]
+type Sums = dict[str, Array]
+type Facts = dict[str, JsonValue]
 
 
 class Request(Schema):

@@ -5,7 +5,7 @@ are in z, so the intercept comes first. Centring at the site keeps digits that l
 such as timestamps, would cancel at the server.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import Field
 
@@ -103,4 +103,4 @@ class Errors(DesignQuestion):
     squared: bool = True
 
 
-FittingQuestion: TypeAlias = Spread | Gradient | Hessian | Covariances | Scores | Errors
+type FittingQuestion = Spread | Gradient | Hessian | Covariances | Scores | Errors

@@ -6,7 +6,7 @@ until no site has more to add. Then the server asks its questions again.
 
 import base64
 import math
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
@@ -16,16 +16,16 @@ MIN_SITES, MAX_SITES = 3, 1024
 MAX_HISTORY = 20_000
 """The most weight vectors that a joint check takes in."""
 
-Token: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+type Token = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 """32 bytes in hexadecimal: a key, a digest or a random number."""
-Sealed: TypeAlias = Annotated[str, Field(pattern=r"^[0-9a-f]{96}$")]
-Binary: TypeAlias = Annotated[
+type Sealed = Annotated[str, Field(pattern=r"^[0-9a-f]{96}$")]
+type Binary = Annotated[
     bytes,
     BeforeValidator(lambda value: base64.b64decode(value) if isinstance(value, str) else value),
     PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
     WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
 ]
-Need: TypeAlias = Literal["rows", "sizes", "exposure"]
+type Need = Literal["rows", "sizes", "exposure"]
 """Which guards a site cannot pass alone."""
 
 
@@ -92,7 +92,7 @@ class Relay(Schema):
     total: Binary
 
 
-Step: TypeAlias = Annotated[Hello | Rehearse | Begin | Relay, Field(discriminator="kind")]
+type Step = Annotated[Hello | Rehearse | Begin | Relay, Field(discriminator="kind")]
 
 
 def hessian_limit(rows: float, share: float) -> int:

@@ -1,6 +1,6 @@
 """Questions that settle what a study's columns are, and that describe them."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import Field
 
@@ -8,7 +8,7 @@ from fedfit_common.plan import Levels, Plan
 from fedfit_common.schema import Schema
 from fedfit_common.study import Column, Columns, Study
 
-Kind: TypeAlias = Literal["number", "text", "date", "mixed", "ambiguous", "empty", "id"]
+type Kind = Literal["number", "text", "date", "mixed", "ambiguous", "empty", "id"]
 """What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark.
 `id` is the patient id, which a study can use only to tell a matrix's observations apart."""
 
@@ -75,4 +75,4 @@ class Open(Schema):
     plan: Plan
 
 
-SetupQuestion: TypeAlias = Survey | Describe | Open
+type SetupQuestion = Survey | Describe | Open

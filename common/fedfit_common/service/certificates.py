@@ -33,7 +33,7 @@ class Identity:
         try:
             certificate = x509.load_pem_x509_certificate((folder / f"{name}.pem").read_bytes())
             key = serialization.load_pem_private_key((folder / f"{name}.key").read_bytes(), None)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             key = None
         if not isinstance(key, ec.EllipticCurvePrivateKey):
             raise SettingsError(f"{name}.pem and {name}.key in {folder} were not made by fedfit")

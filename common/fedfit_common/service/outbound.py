@@ -81,7 +81,7 @@ class Peer:
 
         try:
             certificate = x509.load_der_x509_certificate(self._certificate())
-        except (httpx.HTTPError, ValueError):
+        except httpx.HTTPError, ValueError:
             return plain
         named = f"the certificate {certificate.subject.rfc4514_string()} of {self.url}"
         start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc

@@ -62,7 +62,7 @@ async def dial(socket: WebSocket, service: Service) -> None:
     try:
         with service.throttle.guess(socket, token):
             link = service.sites.caller(token)
-    except (Unidentified, Throttled):
+    except Unidentified, Throttled:
         await socket.close()
     else:
         await link.attend(socket)

@@ -80,7 +80,7 @@ class Courier:
             self._announce({})
         return {errand.link.name: errand.future.result() for errand in errands}
 
-    def _await(self, errands: list["_Errand"]) -> None:
+    def _await(self, errands: list[_Errand]) -> None:
         while errands := [errand for errand in errands if not errand.advance()]:
             self._announce({e.link.name: e.wait for e in errands if e.wait})
             pause = min(errand.due for errand in errands) - time.monotonic()

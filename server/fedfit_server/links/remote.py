@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,11 +18,9 @@ from fedfit_server.links.base import Delivery, Parcel
 
 STATUS_SECONDS = 10
 
-T = TypeVar("T")
-
 
 @dataclass(slots=True)
-class Call(Generic[T]):
+class Call[T]:
     """One attempt. Its future can be cancelled until the outcome is in."""
 
     operation: int
@@ -65,7 +63,7 @@ class RemoteLink(ABC):
     def _send(self, call: Call[Any]) -> None:
         """Without blocking. It ends in `_receive` or `call.fail`."""
 
-    def _start(self, call: Call[T]) -> Future[T]:
+    def _start[T](self, call: Call[T]) -> Future[T]:
         if self._closed:
             call.fail(SiteError(self.name, "its enrolment was revoked or replaced"))
         else:

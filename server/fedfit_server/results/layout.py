@@ -44,7 +44,7 @@ def count(amount: int, noun: str) -> str:
 
 
 @cache
-def templates() -> "Environment":
+def templates() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     return Environment(

@@ -43,7 +43,12 @@ def coefficients(result: Result, estimate: Estimate, level: float = 0.95) -> lis
         raise StudyError("level must be strictly between 0 and 1, such as 0.95")
     names = [f"`{name}`" if name == INTERCEPT else name for name in result.names]
     rows = list(
-        map(Coefficient, [INTERCEPT, *names], [estimate.intercept, *estimate.coef.tolist()])
+        map(
+            Coefficient,
+            [INTERCEPT, *names],
+            [estimate.intercept, *estimate.coef.tolist()],
+            strict=True,
+        )
     )
     if inference := estimate.inference:
         from scipy import special  # slow to import, and predictions do without it

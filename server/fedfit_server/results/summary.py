@@ -46,7 +46,7 @@ class Summary:
     def _repr_html_(self) -> str:
         return f"<style>{templates().get_template('summary.css').render()}</style>{self.html()}"
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Every coefficient, indexed by term; by quantile and term if there are several."""
         import pandas as pd
 

@@ -31,7 +31,7 @@ class Concessions:
         # Where rows are few the pilot overstates the scale, so even its 1.345 may clip too few.
         return ["clipped", "exposure"] if loss.threshold > 1.345 * scale else ["clipped"]
 
-    def after(self, refusal: Refused) -> "Concessions":
+    def after(self, refusal: Refused) -> Concessions:
         if refusal.rule == "level":
             return replace(self, weighted=False)
         return replace(self, steps=self.steps + 1)

@@ -46,7 +46,7 @@ class Course:
         self.alpha = alpha if isinstance(alpha, float) else None
         self.width = Width(problem, pilot, quantile, concessions.threshold_share)
 
-    def again(self, descent: Descent, concessions: Concessions) -> "Course":
+    def again(self, descent: Descent, concessions: Concessions) -> Course:
         """From the start, but with the alpha that cross-validation has found, if any."""
         course = Course(descent, self.pilot, self.quantile, concessions)
         if self.tuning:

@@ -38,7 +38,7 @@ class Curvature(ABC):
     @abstractmethod
     def refresh(
         self, goal: Goal | None, target: Array, at: Point | None, fold: Fold | None
-    ) -> Dialogue["Curvature"]:
+    ) -> Dialogue[Curvature]:
         """Ask for what the step after `target` will need, in at most one round, and for the
         weighted Hessian `at` a point if one is given. Returns self if nothing was asked."""
 
@@ -50,10 +50,10 @@ class Curvature(ABC):
         return True
 
     @abstractmethod
-    def forgotten(self) -> "Curvature":
+    def forgotten(self) -> Curvature:
         """The same source, to be fetched anew."""
 
-    def plain(self) -> "Curvature":
+    def plain(self) -> Curvature:
         """Without row weights, which hold for one loss and point only."""
         return replace(self, weight=None)
 
@@ -142,7 +142,7 @@ class WorkingSet(Curvature):
     def forgotten(self) -> Curvature:
         return WorkingSet(self.problem, columns=self.columns)
 
-    def independent(self) -> "WorkingSet":
+    def independent(self) -> WorkingSet:
         """Without the columns that are combinations of earlier ones."""
         assert self.columns is not None and self.gram is not None and self.hessian is not None
         gram, first = self.gram, int(not self.problem.free[0])

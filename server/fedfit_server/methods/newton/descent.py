@@ -60,7 +60,7 @@ class Descent:
         self.rounds = 0
         self.weighted = True
 
-    def fork(self) -> "Descent":
+    def fork(self) -> Descent:
         twin = copy.copy(self)
         twin.rounds = 0
         return twin

@@ -25,7 +25,7 @@ class Full(Spectrum):
     vectors: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> "Full":
+    def of(cls, matrix: Array) -> Full:
         values, vectors = np.linalg.eigh(matrix)
         return cls(np.maximum(values, 0), vectors)
 
@@ -44,7 +44,7 @@ class Kronecker(Spectrum):
     right: Array
 
     @classmethod
-    def of(cls, rows: Array, columns: Array) -> "Kronecker":
+    def of(cls, rows: Array, columns: Array) -> Kronecker:
         left, right = Full.of(rows), Full.of(columns)
         values = np.outer(left.values, right.values) / (rows.trace() or 1)
         return cls(np.append(1, values), left.vectors, right.vectors)

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from fedfit_common.solvers.active_set import weighted_lasso
 from fedfit_common.solvers.splitting import douglas_rachford
 from fedfit_server.methods.newton.spectrum import Spectrum
 
-Secant: TypeAlias = tuple[Array, Array]
+type Secant = tuple[Array, Array]
 """A step in theta, and the change in the gradient over it."""
 
 _MAX_EXPLORED = 50

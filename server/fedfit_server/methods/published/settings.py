@@ -42,7 +42,7 @@ class Settings:
     tuning: Tuning | None = None
 
     @classmethod
-    def first(cls, problem: Problem, quantile: float) -> "Settings":
+    def first(cls, problem: Problem, quantile: float) -> Settings:
         """Before any fit, the response stands in for the residuals."""
         score2 = min(problem.spread, given_width(problem) or math.inf) ** 2
         if problem.study.loss == "quantile":
@@ -54,7 +54,7 @@ class Settings:
         at = self.problem.point(theta, loss)
         return Gradient(center=self.problem.center, at=at, scale=defaults.probe(self.scale))
 
-    def revised(self, theta: Array, sums: Sums, rows: int) -> "Settings":
+    def revised(self, theta: Array, sums: Sums, rows: int) -> Settings:
         """These same settings, unless the residuals at theta call for others."""
         problem, score2 = self.problem, self.score2
         scale = defaults.residual_scale(float(sums["spread"]) / rows, defaults.probe(self.scale))

@@ -2,13 +2,13 @@
 
 import html
 import textwrap
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fedfit_server.results.result import Estimate, Result
 
-Spec: TypeAlias = dict[str, Any]
+type Spec = dict[str, Any]
 
 CONFIG = {"displayModeBar": False, "responsive": True}
 COLORS = ["#3b82d6", "#e08a1e", "#2ba58b", "#c560a8", "#8b7be0", "#d9604c"]
