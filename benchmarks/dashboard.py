@@ -18,17 +18,17 @@ import httpx
 from benchmarks.harness import duration, header, row
 from fedfit.demo.data import write_example
 from fedfit.local import fit_local
-from fedfit_client.datasets import load
+from fedfit_client.data.dataset import load
 from fedfit_common import __version__
-from fedfit_common.messages.status import Status
-from fedfit_common.study import Study
-from fedfit_server.records import Run
+from fedfit_common.protocol.status import Status
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic
 from fedfit_server.results.result import Result
-from fedfit_server.rounds import Progress, Round, Totals, Traffic
-from fedfit_server.service import open_store
-from fedfit_server.settings import Settings
-from fedfit_server.store import Store
-from fedfit_server.store.sites import Enrolment
+from fedfit_server.service.coordinator import open_store
+from fedfit_server.service.records import Run
+from fedfit_server.service.settings import Settings
+from fedfit_server.service.store import Store
+from fedfit_server.service.store.sites import Enrolment
 
 RUNS, SITES, ROUNDS, REQUESTS = 1000, 100, 500, 20
 TOKEN = "a-token-for-the-benchmark"

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.deployment import deployed
 from benchmarks.harness import BEIJING, ROOT, duration, header, peer, row
 from fedfit.experiments.simulations import low_rank
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
 from tests.server.federation import POLICY
 from tests.support import free_port
 

@@ -15,14 +15,14 @@ import psutil
 from benchmarks.harness import duration, header, row, timed
 from fedfit import MatrixRegressor, QuantileRegressor
 from fedfit.experiments.simulations import Sample, low_rank, sparse
-from fedfit_client import sums
-from fedfit_client.design import Design
-from fedfit_common.losses import Huber, Quantile
-from fedfit_common.messages.fitting import Gradient, Point
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
-from fedfit_server.links.rest import RestLink
+from fedfit_client.data.design import Design
+from fedfit_client.statistics import sums
+from fedfit_common.families import Huber, Quantile
+from fedfit_common.protocol.fitting import Gradient, Point
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.rest import RestLink
 from tests.support import TOKEN, Services
 from tests.transport.rig import OPEN_POLICY
 

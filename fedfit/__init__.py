@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fedfit.remote import connect
     from fedfit.studies import fit
     from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError
-    from fedfit_common.study import Study
+    from fedfit_common.study.definition import Study
 
 __all__ = [
     "DataError",
@@ -39,7 +39,7 @@ _HOMES = {
     "fedfit.remote": ("connect",),
     "fedfit.studies": ("fit",),
     "fedfit_common.errors": ("DataError", "FedfitError", "SiteError", "StudyError"),
-    "fedfit_common.study": ("Study",),
+    "fedfit_common.study.definition": ("Study",),
 }
 
 

@@ -6,20 +6,20 @@ from typing import Any
 
 from fedfit.local import federate
 from fedfit.sources import read_sites
-from fedfit_client import datasets
-from fedfit_client.datasets import Arrays, Dataset
-from fedfit_client.policy import Policy
+from fedfit_client.data import dataset as datasets
+from fedfit_client.data.dataset import Arrays, Dataset
+from fedfit_client.data.overview import overview
+from fedfit_client.data.tabular import TableDataset
+from fedfit_client.privacy.policy import Policy
 from fedfit_client.site import Site
-from fedfit_client.tables.dataset import TableDataset
-from fedfit_client.tables.overview import overview
 from fedfit_common.labels import listing
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
-from fedfit_server import describe as table_one
-from fedfit_server.agreement import agree
-from fedfit_server.description import Description
-from fedfit_server.problem import open_problem
+from fedfit_server.analyses import describe as table_one
+from fedfit_server.analyses.agreement import agree
+from fedfit_server.methods.problem import open_problem
 from fedfit_server.results.layout import Section, Table, as_text, count
+from fedfit_server.results.table_one import Description
 
 
 def describe(

@@ -4,15 +4,15 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 
-from fedfit_client.datasets import Dataset
-from fedfit_client.policy import Policy, StandingRule
+from fedfit_client.data.dataset import Dataset
+from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
 from fedfit_common.errors import FedfitError, StudyError, blame
 from fedfit_common.labels import listing
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation, Journal
-from fedfit_server.fitting import fit
-from fedfit_server.links.base import Delivery, Parcel
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation, Journal
+from fedfit_server.federation.links.base import Delivery, Parcel
 from fedfit_server.results.result import Result
 
 

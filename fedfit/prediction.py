@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fedfit import sources
-from fedfit_client.datasets import Arrays
+from fedfit_client.data.dataset import Arrays
 from fedfit_common.errors import DataError
-from fedfit_common.plan import Plan
 from fedfit_common.schema import Array
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 from fedfit_server.results.export import csv_text
 from fedfit_server.results.result import Result
 

@@ -9,8 +9,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from fedfit_common.text import printable
-from fedfit_server.federation import Journal
-from fedfit_server.rounds import Round, Totals
+from fedfit_server.federation.federation import Journal
+from fedfit_server.federation.rounds import Round, Totals
 
 
 class ProgressDisplay(Journal):

@@ -15,12 +15,13 @@ import httpx
 from pydantic import ValidationError
 
 from fedfit_common.errors import Cancelled, FedfitError, ServerError, SettingsError, Unauthorized
-from fedfit_common.messages.service import TOKEN_PATTERN
+from fedfit_common.protocol.service import TOKEN_PATTERN
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
-from fedfit_common.study import Study
-from fedfit_server.description import Description
-from fedfit_server.federation import Journal
-from fedfit_server.records import (
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.federation import Journal
+from fedfit_server.results.result import Result
+from fedfit_server.results.table_one import Description
+from fedfit_server.service.records import (
     Fault,
     Invitation,
     Role,
@@ -30,7 +31,6 @@ from fedfit_server.records import (
     Token,
     Update,
 )
-from fedfit_server.results.result import Result
 
 if TYPE_CHECKING:
     from fedfit.model import Model

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedfit_client import datasets
-from fedfit_client.datasets import Dataset
+from fedfit_client.data import dataset as datasets
+from fedfit_client.data.dataset import Dataset
 from fedfit_common.errors import DataError
 
 

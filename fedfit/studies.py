@@ -7,8 +7,8 @@ from fedfit.local import fit_local
 from fedfit.model import Model
 from fedfit.progress import ProgressDisplay
 from fedfit.sources import read_sites
-from fedfit_client.policy import Policy
-from fedfit_common.study import Study
+from fedfit_client.privacy.policy import Policy
+from fedfit_common.study.definition import Study
 
 
 def fit(

@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fedfit_client.approval import Proposal
-from fedfit_client.datasets import Dataset
-from fedfit_client.design import Design
+from fedfit_client.data.dataset import Dataset
+from fedfit_client.data.design import Design
+from fedfit_client.privacy.approval import Proposal
 
 if TYPE_CHECKING:
-    from fedfit_client.guards.joint import JointCheck
-    from fedfit_client.guards.levels import Levels
-    from fedfit_client.masks import Masks
+    from fedfit_client.privacy.guards.joint import JointCheck
+    from fedfit_client.privacy.guards.levels import Levels
+    from fedfit_client.privacy.masks import Masks
 
 MAX_RUNS = 256
 MAX_IDLE_CELLS = 2**25

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedfit_client import local_fit, sums
-from fedfit_client.datasets import Dataset, Limits
-from fedfit_client.digests import digest
-from fedfit_client.guards.admission import Admission
-from fedfit_client.guards.gate import Gate
-from fedfit_client.guards.objection import Objection
-from fedfit_client.policy import Policy
-from fedfit_client.release import Release
+from fedfit_client.data.dataset import Dataset, Limits
+from fedfit_client.privacy.admission import Admission
+from fedfit_client.privacy.digests import digest
+from fedfit_client.privacy.guards.gate import Gate
+from fedfit_client.privacy.guards.objection import Objection
+from fedfit_client.privacy.policy import Policy
+from fedfit_client.privacy.state import State
 from fedfit_client.runs import Run, Runs
-from fedfit_client.state import State
-from fedfit_common import __version__, wire
+from fedfit_client.statistics import local_fit, sums
+from fedfit_client.statistics.release import Release
+from fedfit_common import __version__
 from fedfit_common.errors import (
     BadRequest,
     FedfitError,
@@ -25,17 +25,18 @@ from fedfit_common.errors import (
     TooLarge,
     UnknownStudy,
 )
-from fedfit_common.messages.envelope import Question, Reply, Request
-from fedfit_common.messages.fitting import Covariances, Hessian, Scores
-from fedfit_common.messages.local import LocalFit
-from fedfit_common.messages.masking import Hello
-from fedfit_common.messages.service import Failure
-from fedfit_common.messages.setup import Open, TableQuestion
-from fedfit_common.messages.status import Status
-from fedfit_common.study import Study
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.envelope import Question, Reply, Request
+from fedfit_common.protocol.fitting import Covariances, Hessian, Scores
+from fedfit_common.protocol.local import LocalFit
+from fedfit_common.protocol.masking import Hello
+from fedfit_common.protocol.service import Failure
+from fedfit_common.protocol.setup import Open, TableQuestion
+from fedfit_common.protocol.status import Status
+from fedfit_common.study.definition import Study
 
 if TYPE_CHECKING:
-    from fedfit_client.audit import AuditLog
+    from fedfit_client.privacy.audit import AuditLog
 
 MAX_NUMBERS = 2**25
 MAX_MASKED_NUMBERS = 2**23
@@ -89,7 +90,7 @@ class Site:
                 self._record("error", run, request, cause=Failure.of(error).message)
                 raise
             if self._audit:
-                from fedfit_client.audit import fingerprint
+                from fedfit_client.privacy.audit import fingerprint
 
                 event = "check" if request.step or reply.inventory else "reply"
                 left = fingerprint(wire.encode(reply))

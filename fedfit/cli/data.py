@@ -48,8 +48,8 @@ def check(
 ) -> None:
     """Show how a file is read, and whether a study can run on it. Nothing leaves this machine."""
     from fedfit import inspection
-    from fedfit_client.policy import Policy
-    from fedfit_common.study import Study
+    from fedfit_client.privacy.policy import Policy
+    from fedfit_common.study.definition import Study
 
     rules = None if policy is None else Policy.from_toml(policy)
     for text in inspection.check(file, None if study is None else Study.from_toml(study), rules):

@@ -187,7 +187,7 @@ def _connect(url: str | None, token: str | None, ca: Path | None) -> Client:
     from fedfit.remote import connect
     from fedfit_common.errors import SettingsError
     from fedfit_common.service.hosts import is_loopback
-    from fedfit_server.settings import ADDRESS_FILE, ADMIN_TOKEN_FILE, Settings
+    from fedfit_server.service.settings import ADDRESS_FILE, ADMIN_TOKEN_FILE, Settings
 
     if url is None:  # the admin's token goes to no server but the one that made it
         config = os.environ.get("FEDFIT_SERVER_CONFIG")

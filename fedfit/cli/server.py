@@ -7,7 +7,7 @@ from typer import Option
 
 if TYPE_CHECKING:
     from fedfit.local import LocalLink
-    from fedfit_server.settings import Settings
+    from fedfit_server.service.settings import Settings
 
 Config = Annotated[
     Path | None, Option(envvar="FEDFIT_SERVER_CONFIG", help="A TOML file of settings.")
@@ -57,9 +57,9 @@ def serve(
 
     from fedfit_common.service import logs, serving
     from fedfit_common.service.files import write_private
-    from fedfit_server.app import create_app
-    from fedfit_server.service import Coordinator
-    from fedfit_server.settings import ADDRESS_FILE, Settings
+    from fedfit_server.service.app import create_app
+    from fedfit_server.service.coordinator import Coordinator
+    from fedfit_server.service.settings import ADDRESS_FILE, Settings
 
     settings = Settings.load(config, **flags)
     logs.configure(settings)
@@ -75,9 +75,9 @@ def recover_admin(
 ) -> None:
     """Print a new admin token, made directly in the store, for when all are lost."""
     from fedfit_common.errors import SettingsError
-    from fedfit_server.service import open_store
-    from fedfit_server.service.tokens import Tokens
-    from fedfit_server.settings import Settings
+    from fedfit_server.service.coordinator import open_store
+    from fedfit_server.service.coordinator.tokens import Tokens
+    from fedfit_server.service.settings import Settings
 
     settings = Settings.load(config, state=state, database=database)
     if not (settings.database or settings.state.is_dir()):
@@ -88,8 +88,8 @@ def recover_admin(
 def _lead_site(settings: Settings) -> LocalLink:
     """Analysts can question it like any other site, so it has the same guards and audit log."""
     from fedfit.local import LocalLink
-    from fedfit_client.audit import AuditLog
-    from fedfit_client.policy import Policy
+    from fedfit_client.privacy.audit import AuditLog
+    from fedfit_client.privacy.policy import Policy
     from fedfit_client.service.settings import SiteSettings
     from fedfit_client.service.sources import Sources
     from fedfit_client.site import Site

@@ -75,7 +75,7 @@ def serve(
         ca=ca,
         insecure=insecure or None,
     )
-    from fedfit_client.service.run import run
+    from fedfit_client.service.serve import run
 
     run(settings)
 
@@ -92,7 +92,7 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
     """Show the audit log and verify all of it. Exits 1 if it was changed or cut."""
-    from fedfit_client.audit import Verification
+    from fedfit_client.privacy.audit import Verification
 
     log = Verification(site_settings(config, state=state).state, expect)
     entries = (entry for entry in log if study is None or entry.get("study") == study)
@@ -117,7 +117,7 @@ def _line(entry: dict[str, Any]) -> str:
 def _credentials(
     config: Path | None, state: Path | None, may_be_new: bool = False
 ) -> Iterator[Credentials]:
-    from fedfit_client.audit import AuditLog
+    from fedfit_client.privacy.audit import AuditLog
     from fedfit_client.service.credentials import Credentials
     from fedfit_common.errors import SettingsError
 

@@ -14,17 +14,17 @@ from fedfit.cli.site import ConfigOption, StateOption, site_settings
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
-    from fedfit_client.approval import Case, Decision
-    from fedfit_client.audit import AuditLog
-    from fedfit_client.state import State
+    from fedfit_client.privacy.approval import Case, Decision
+    from fedfit_client.privacy.audit import AuditLog
+    from fedfit_client.privacy.state import State
 
 StudyId = Annotated[str, typer.Argument(metavar="ID", help="A study's id, or the start of it.")]
 
 
 @contextmanager
 def _opened(config: Path | None, folder: Path | None) -> Iterator[tuple[State, AuditLog]]:
-    from fedfit_client.audit import AuditLog
-    from fedfit_client.state import FILE, State
+    from fedfit_client.privacy.audit import AuditLog
+    from fedfit_client.privacy.state import FILE, State
     from fedfit_common.errors import SettingsError
 
     folder = site_settings(config, state=folder).state
@@ -39,7 +39,7 @@ def _date(seconds: float) -> str:
 
 
 def _show(case: Case) -> None:
-    from fedfit_client.disclosure import explain
+    from fedfit_client.privacy.disclosure import explain
 
     status = "admitted by the standing rule" if case.decision == "standing" else case.decision
     until = f" (until {_date(case.until)})" if case.until else ""
@@ -63,7 +63,7 @@ def studies(
     config: ConfigOption = None,
 ) -> None:
     """List the studies that wait for approval, with what each would release."""
-    from fedfit_client.approval import Approvals
+    from fedfit_client.privacy.approval import Approvals
 
     with _opened(config, state) as (stored, _):
         approvals = Approvals(stored)
@@ -83,7 +83,7 @@ def _decide(
     until: float | None = None,
     note: str = "",
 ) -> None:
-    from fedfit_client.approval import Approvals
+    from fedfit_client.privacy.approval import Approvals
 
     with _opened(config, state) as (stored, audit):
         approvals = Approvals(stored)
@@ -117,7 +117,7 @@ def reject(
 
 def exposure(state: StateOption = None, config: ConfigOption = None) -> None:
     """Show how close the released sums have come to singling out a row."""
-    from fedfit_client.guards.exposure import exposures
+    from fedfit_client.privacy.guards.exposure import exposures
 
     with _opened(config, state) as (stored, _):
         found = exposures(stored)
@@ -144,7 +144,7 @@ def reset(
 
     Whoever kept the earlier replies can then combine them with new ones, unguarded.
     """
-    from fedfit_client.guards import exposure
+    from fedfit_client.privacy.guards import exposure
     from fedfit_common.errors import StudyError
 
     with _opened(config, state) as (stored, audit):
@@ -158,7 +158,7 @@ def reset(
 
 def key(state: StateOption = None, config: ConfigOption = None) -> None:
     """Print the public key of this site's masks, for other stewards to pin."""
-    from fedfit_client.masks import Keyring
+    from fedfit_client.privacy.masks import Keyring
 
     with _opened(config, state) as (stored, _):
         print(Keyring(stored.secret, {}).public)

@@ -15,10 +15,10 @@ from fedfit.local import federate
 from fedfit.model import Model
 from fedfit.prediction import from_design
 from fedfit_common.errors import DataError
-from fedfit_common.options import Method, PenaltyName
 from fedfit_common.schema import Array
-from fedfit_common.study import Study
-from fedfit_server import fitting
+from fedfit_common.study.definition import Study
+from fedfit_common.study.options import Method, PenaltyName
+from fedfit_server.analyses.fit import fit
 from fedfit_server.results.summary import Summary
 
 Alpha = float | Literal["auto", "cv"]
@@ -56,7 +56,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names = tuple(getattr(self, "feature_names_in_", ()))
         data = arrays.split(x, response.astype(np.float64, copy=False), sites)
         try:
-            model = self.model_ = Model(fitting.fit(federate(study, data), study, names))
+            model = self.model_ = Model(fit(federate(study, data), study, names))
         except DataError:
             arrays.require_finite(data, names)
             raise

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from fedfit.estimators.base import Alpha, Regressor
-from fedfit_common.options import PenaltyName
+from fedfit_common.study.options import PenaltyName
 
 Auto = float | Literal["auto"]
 

@@ -10,10 +10,10 @@ from fedfit.experiments.stations import station_files
 from fedfit.experiments.trials import Record, trial
 from fedfit.local import federate
 from fedfit.sources import read_sites
-from fedfit_client.local_fit import gather
+from fedfit_client.statistics.local_fit import gather
 from fedfit_common.schema import Array
-from fedfit_common.study import Study
-from fedfit_server.agreement import agree
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.agreement import agree
 
 STUDY = Path(__file__).parents[1] / "demo" / "files" / "beijing.toml"
 

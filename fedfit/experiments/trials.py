@@ -8,15 +8,15 @@ import numpy as np
 
 from fedfit.estimators.arrays import split
 from fedfit.local import federate
-from fedfit_common.messages.envelope import Question
-from fedfit_common.messages.fitting import Gradient
+from fedfit_common.protocol.envelope import Question
+from fedfit_common.protocol.fitting import Gradient
 from fedfit_common.schema import Array
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
-from fedfit_server.links.base import Link
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.base import Link
+from fedfit_server.federation.rounds import Totals
 from fedfit_server.results.result import Estimate
-from fedfit_server.rounds import Totals
 
 type Record = dict[str, Any]
 

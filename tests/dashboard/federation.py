@@ -6,13 +6,13 @@ import threading
 import numpy as np
 
 from fedfit.local import LocalLink
-from fedfit_client.datasets import from_frame
+from fedfit_client.data.dataset import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
-from fedfit_common.study import Study
-from fedfit_server.app import create_app
-from fedfit_server.service import Coordinator
-from fedfit_server.settings import Settings
+from fedfit_common.study.definition import Study
+from fedfit_server.service.app import create_app
+from fedfit_server.service.coordinator import Coordinator
+from fedfit_server.service.settings import Settings
 from tests.support import TOKEN, wait_until
 
 SCRIPT, FORMULA = "<script>alert(1)</script>", "=1+1"

@@ -4,7 +4,7 @@ import uuid
 import pytest
 from fastapi.testclient import TestClient
 
-from fedfit_server.dashboard import sessions
+from fedfit_server.service.dashboard import sessions
 from tests.dashboard.federation import csrf, post
 from tests.support import TOKEN
 

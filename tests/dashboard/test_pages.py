@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfit_server.dashboard import catalogue, formats
 from fedfit_server.results.layout import number
 from fedfit_server.results.result import Result
+from fedfit_server.service.dashboard import catalogue, formats
 from tests.dashboard.federation import FORMULA, HOSTILE, SCRIPT, post
 
 FORM = {

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from fedfit.local import federate, fit_local
-from fedfit_client.datasets import from_frame
-from fedfit_common.study import Study
-from fedfit_server.agreement import agree
+from fedfit_client.data.dataset import from_frame
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.agreement import agree
 
 
 def stays(rows=120, seed=0):

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from fedfit_client.datasets import Limits, from_frame, load
-from fedfit_client.policy import Policy
+from fedfit_client.data.dataset import Limits, from_frame, load
+from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError, FedfitError
-from fedfit_common.messages.setup import Survey
-from fedfit_common.plan import Plan
-from fedfit_common.study import Study
+from fedfit_common.protocol.setup import Survey
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 from tests.data.helpers import coefficients, fitted, planned, stays
 from tests.support import shared_data
 

@@ -9,12 +9,12 @@ from fedfit.cli import app
 from fedfit.inspection import describe
 from fedfit.local import federate
 from fedfit.sources import read_sites
-from fedfit_client.datasets import Limits, from_frame
+from fedfit_client.data.dataset import Limits, from_frame
 from fedfit_common.errors import Refused, StudyError
-from fedfit_common.messages.setup import Describe
-from fedfit_common.study import Study
-from fedfit_server.describe import describe as table_one
-from fedfit_server.federation import Federation
+from fedfit_common.protocol.setup import Describe
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.describe import describe as table_one
+from fedfit_server.federation.federation import Federation
 from tests.data.helpers import stays
 from tests.support import fedfit
 

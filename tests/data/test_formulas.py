@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.interpolate import CubicSpline
 
 from fedfit_common.errors import DataError, StudyError
-from fedfit_common.plan import Plan
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 from tests.data.helpers import coefficients, design_frame, fitted, planned, sites, stays
 
 STAYS = stays()

@@ -7,10 +7,10 @@ import pytest
 import statsmodels.formula.api as smf
 
 import fedfit
-from fedfit_client.datasets import from_frame
-from fedfit_client.policy import Policy
-from fedfit_client.tables import splitting
-from fedfit_client.tables.readers import grid, parquet
+from fedfit_client.data import splitting
+from fedfit_client.data.dataset import from_frame
+from fedfit_client.data.readers import grid, parquet
+from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError
 from tests.data.helpers import coefficients, design_frame, planned, stays
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from fedfit.local import fit_local
-from fedfit_client.datasets import load
-from fedfit_client.policy import Policy
+from fedfit_client.data.dataset import load
+from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError, Refused
-from fedfit_common.study import Study
-from fedfit_server.federation import Journal
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.federation import Journal
 from tests.data.helpers import stays
 from tests.support import environment
 

@@ -6,8 +6,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 from fedfit.demo import data
-from fedfit_client.policy import Policy
-from fedfit_common.study import Study
+from fedfit_client.privacy.policy import Policy
+from fedfit_common.study.definition import Study
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedfit.local import fit_local
-from fedfit_client.datasets import Arrays
-from fedfit_common.study import Study
+from fedfit_client.data.dataset import Arrays
+from fedfit_common.study.definition import Study
 
 
 def fit(x, y, sites=1, **settings):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedfit_common.errors import DataError, StudyError
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
 from tests.methods.helpers import fit, theta
 
 LOSSES = [{}, {"loss": "squared"}, {"quantile": 0.5}, {"quantile": 0.5, "bandwidth": 0}]

@@ -6,9 +6,9 @@ import statsmodels.api as sm
 
 from fedfit.experiments.simulations import low_rank, sparse
 from fedfit.local import fit_local
-from fedfit_client.datasets import Arrays
-from fedfit_client.design import Design
-from fedfit_common.study import Study
+from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.design import Design
+from fedfit_common.study.definition import Study
 from tests.methods.helpers import fit
 from tests.methods.trials import against_the_true_support, coverage, shifted, weakest
 

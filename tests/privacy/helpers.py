@@ -3,16 +3,16 @@
 import numpy as np
 
 from fedfit.local import LocalLink
-from fedfit_client.datasets import Arrays, from_frame
-from fedfit_client.policy import Policy, StandingRule
+from fedfit_client.data.dataset import Arrays, from_frame
+from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
-from fedfit_common.losses import Quantile
-from fedfit_common.messages.fitting import Gradient, Point
-from fedfit_common.messages.setup import Open
-from fedfit_common.plan import Plan
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
+from fedfit_common.families import Quantile
+from fedfit_common.protocol.fitting import Gradient, Point
+from fedfit_common.protocol.setup import Open
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
 
 GUARDS_OFF = {"min_size": 1, "max_leverage": 1, "max_reply_share": 1e9}
 

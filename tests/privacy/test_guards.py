@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from fedfit_client import runs
-from fedfit_client.datasets import Arrays
-from fedfit_client.guards.exposure import exposures, reset
-from fedfit_client.policy import Policy
+from fedfit_client.data.dataset import Arrays
+from fedfit_client.privacy.guards.exposure import exposures, reset
+from fedfit_client.privacy.policy import Policy
+from fedfit_client.privacy.state import FILE, State
 from fedfit_client.site import Site
-from fedfit_client.state import FILE, State
 from fedfit_common.errors import (
     DataError,
     Refused,
@@ -18,15 +18,15 @@ from fedfit_common.errors import (
     StudyError,
     UnknownStudy,
 )
-from fedfit_common.losses import Squared
-from fedfit_common.messages.envelope import Request
-from fedfit_common.messages.fitting import Errors, Gradient, Hessian, Point
-from fedfit_common.messages.local import LocalFit
-from fedfit_common.messages.setup import Describe, Open
-from fedfit_common.plan import Plan
-from fedfit_common.study import Study
-from fedfit_server.describe import describe
-from fedfit_server.federation import Federation
+from fedfit_common.families import Squared
+from fedfit_common.protocol.envelope import Request
+from fedfit_common.protocol.fitting import Errors, Gradient, Hessian, Point
+from fedfit_common.protocol.local import LocalFit
+from fedfit_common.protocol.setup import Describe, Open
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
+from fedfit_server.analyses.describe import describe
+from fedfit_server.federation.federation import Federation
 from tests.privacy.helpers import Sites, arrays, sample, smooth, table
 
 SEVERAL = [smooth(at) for at in (-1, 0, 1, 2)]

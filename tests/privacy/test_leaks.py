@@ -9,11 +9,11 @@ from functools import cache, partial
 import numpy as np
 import pytest
 
-from fedfit_client.datasets import Arrays
-from fedfit_common import triangle
+from fedfit_client.data.dataset import Arrays
 from fedfit_common.errors import Refused
-from fedfit_common.losses import Huber, Quantile
-from fedfit_common.messages.fitting import Gradient, Hessian, Point
+from fedfit_common.families import Huber, Quantile
+from fedfit_common.protocol import triangle
+from fedfit_common.protocol.fitting import Gradient, Hessian, Point
 from tests.privacy.helpers import GUARDS_OFF, Sites, arrays, sample, smooth
 
 X, Y = sample(300)

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fedfit_client.guards import basis, joint_basis
-from fedfit_client.guards.exposure import exposures
-from fedfit_client.guards.objection import Objection
-from fedfit_client.state import State
+from fedfit_client.privacy.guards import basis, joint_basis
+from fedfit_client.privacy.guards.exposure import exposures
+from fedfit_client.privacy.guards.objection import Objection
+from fedfit_client.privacy.state import State
 from tests.privacy.helpers import Sites, arrays, smooth
 
 

@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfit_client.datasets import Arrays
+from fedfit_client.data.dataset import Arrays
 from fedfit_client.site import Site
-from fedfit_common import fixed_point, wire
 from fedfit_common.errors import DataError, FedfitError, Refused, SiteError, Unreachable
-from fedfit_common.fixed_point import WIDE
-from fedfit_common.messages.envelope import Reply, Request
-from fedfit_common.messages.fitting import Hessian
-from fedfit_common.messages.masking import Begin, Relay
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
+from fedfit_common.protocol import fixed_point, wire
+from fedfit_common.protocol.envelope import Reply, Request
+from fedfit_common.protocol.fitting import Hessian
+from fedfit_common.protocol.fixed_point import WIDE
+from fedfit_common.protocol.masking import Begin, Relay
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
 from tests.privacy.helpers import Sites, Tap, arrays, policy, sample, smooth
 
 SMALL = (200, 200, 5)

@@ -12,11 +12,11 @@ from scipy.stats import norm
 
 from fedfit.experiments import simulations
 from fedfit.local import fit_local
-from fedfit_client.datasets import Arrays, from_frame, load
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
-from fedfit_server.links.rest import RestLink
+from fedfit_client.data.dataset import Arrays, from_frame, load
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.rest import RestLink
 from tests.privacy.helpers import Sites
 from tests.support import TOKEN, shared_data
 

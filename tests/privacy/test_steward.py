@@ -10,16 +10,16 @@ import pytest
 from typer.testing import CliRunner
 
 from fedfit.cli import app
-from fedfit_client.audit import AuditLog, Verification, fingerprint
-from fedfit_client.datasets import load
-from fedfit_client.policy import Policy, StandingRule
+from fedfit_client.data.dataset import load
+from fedfit_client.privacy.audit import AuditLog, Verification, fingerprint
+from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
-from fedfit_common import wire
 from fedfit_common.errors import Pending, Refused
-from fedfit_common.messages.fitting import Hessian
-from fedfit_common.messages.setup import Describe
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.fitting import Hessian
+from fedfit_common.protocol.setup import Describe
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.federation import Federation
 from tests.privacy.helpers import Sites, smooth, table
 from tests.support import fedfit
 

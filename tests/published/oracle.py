@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 
-from fedfit_common.losses import Huber, Quantile
+from fedfit_common.families import Huber, Quantile
 from fedfit_common.penalties import Nuclear
 
 

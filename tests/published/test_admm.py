@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfit_common.losses import Huber, Quantile, Squared
+from fedfit_common.families import Huber, Quantile, Squared
 from fedfit_common.penalties import Lasso, Nuclear
 from fedfit_common.solvers.admm import admm, sparse_admm
 from tests.published.oracle import oracle

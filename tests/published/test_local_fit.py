@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from fedfit_client import local_fit
-from fedfit_client.design import Design
+from fedfit_client.data.design import Design
+from fedfit_client.statistics import local_fit
 from fedfit_common.errors import StudyError
-from fedfit_common.losses import Quantile, Squared
-from fedfit_common.messages.fitting import Point
-from fedfit_common.messages.local import LocalFit
+from fedfit_common.families import Quantile, Squared
+from fedfit_common.protocol.fitting import Point
+from fedfit_common.protocol.local import LocalFit
 
 X = np.random.default_rng(0).normal(size=(40_000, 2)) + np.array([1.7e9, 0])
 DESIGN = Design.of(X, 5 + 2 * (X[:, 0] - 1.7e9) - X[:, 1])

@@ -6,14 +6,14 @@ from fedfit import HuberRegressor, MatrixRegressor, QuantileRegressor
 from fedfit.estimators.arrays import split
 from fedfit.experiments import beijing, simulations
 from fedfit.local import LocalLink, fit_local
-from fedfit_client.datasets import Arrays
+from fedfit_client.data.dataset import Arrays
 from fedfit_client.site import Site
 from fedfit_common.errors import StudyError
-from fedfit_common.losses import Huber, Quantile
+from fedfit_common.families import Huber, Quantile
 from fedfit_common.penalties import Lasso, Nuclear
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
 from tests.published.oracle import oracle
 from tests.support import shared_data
 

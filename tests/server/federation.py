@@ -15,12 +15,12 @@ from typer.testing import CliRunner
 import fedfit
 from fedfit.cli import app
 from fedfit.local import LocalLink, fit_local
-from fedfit_client.datasets import from_frame
+from fedfit_client.data.dataset import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Unreachable
-from fedfit_common.study import Study
-from fedfit_server.app import create_app
-from fedfit_server.links.rest import RestLink
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.links.rest import RestLink
+from fedfit_server.service.app import create_app
 from tests.support import wait_until
 
 ADMIN = "an-admin-token-for-tests"

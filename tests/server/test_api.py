@@ -8,11 +8,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from fedfit_common import wire
-from fedfit_common.messages.service import FRAME
-from fedfit_server.app import MAX_BODY_BYTES
-from fedfit_server.service import Coordinator
-from fedfit_server.settings import Settings
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.service import FRAME
+from fedfit_server.service.app import MAX_BODY_BYTES
+from fedfit_server.service.coordinator import Coordinator
+from fedfit_server.service.settings import Settings
 from tests.server.federation import ADMIN, STUDY, FlakyLink, serving
 from tests.support import wait_until
 

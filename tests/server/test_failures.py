@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fedfit_common.errors import Conflict, SiteError
-from fedfit_server.federation import Journal
+from fedfit_server.federation.federation import Journal
 from tests.server.federation import (
     ADMIN,
     POLICY,

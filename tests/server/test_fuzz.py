@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fedfit_server.service import Coordinator
-from fedfit_server.settings import Settings
+from fedfit_server.service.coordinator import Coordinator
+from fedfit_server.service.settings import Settings
 from tests.server.federation import ADMIN, STUDY, FlakyLink, serving
 from tests.support import environment
 

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from fedfit_common.errors import Throttled
-from fedfit_server import service
-from fedfit_server.service import Coordinator, throttle
-from fedfit_server.settings import Settings
+from fedfit_server.service import coordinator as service
+from fedfit_server.service.coordinator import Coordinator, throttle
+from fedfit_server.service.settings import Settings
 from tests.server.federation import ADMIN, STUDY, FlakyLink, serving
 
 

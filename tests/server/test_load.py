@@ -3,10 +3,10 @@
 import pytest
 from numpy.testing import assert_allclose
 
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
 from fedfit_server.results.result import Result
-from fedfit_server.service import Coordinator
-from fedfit_server.settings import Settings
+from fedfit_server.service.coordinator import Coordinator
+from fedfit_server.service.settings import Settings
 from tests.server.federation import (
     ADMIN,
     POLICY,

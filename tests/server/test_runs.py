@@ -9,11 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sqlalchemy.exc import OperationalError
 
 from fedfit_common.errors import Conflict, NotFound, Refused, SettingsError, StudyError
-from fedfit_common.study import Study
-from fedfit_server.app import create_app
-from fedfit_server.service import Coordinator, attempt, journal, runs
-from fedfit_server.settings import Settings
-from fedfit_server.store import tables
+from fedfit_common.study.definition import Study
+from fedfit_server.service.app import create_app
+from fedfit_server.service.coordinator import Coordinator, attempt, journal
+from fedfit_server.service.coordinator import scheduler as runs
+from fedfit_server.service.settings import Settings
+from fedfit_server.service.store import tables
 from tests.server.federation import STUDY, FlakyLink, coefficients, pooled
 from tests.support import wait_until
 

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fedfit
-from fedfit_client.approval import Approvals
-from fedfit_client.state import State
+from fedfit_client.privacy.approval import Approvals
+from fedfit_client.privacy.state import State
 from fedfit_common.errors import Forbidden, Pending, ServerError, SettingsError, Unidentified
 from tests.server.federation import STUDY, coefficients, operate, pooled, table_file
 

@@ -17,12 +17,12 @@ from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.exc import IntegrityError, NoResultFound, OperationalError
 
 from fedfit_common.errors import ServerError
-from fedfit_common.messages.status import Status
-from fedfit_server.records import RESUMABLE, Fault, Run, Token, Usage, Waiting
-from fedfit_server.rounds import Progress, Round, Totals, Traffic
-from fedfit_server.store import Store
-from fedfit_server.store.sites import Enrolment
-from fedfit_server.store.tables import metadata, now
+from fedfit_common.protocol.status import Status
+from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic
+from fedfit_server.service.records import RESUMABLE, Fault, Run, Token, Usage, Waiting
+from fedfit_server.service.store import Store
+from fedfit_server.service.store.sites import Enrolment
+from fedfit_server.service.store.tables import metadata, now
 from tests.server.federation import STUDY, pooled
 from tests.support import wait_until
 

@@ -9,10 +9,10 @@ import uvicorn
 from fastapi import FastAPI, WebSocket
 from fastapi.responses import JSONResponse
 
-from fedfit_common.messages.service import DIAL_PATH, ENROL_PATH, Enrol
+from fedfit_common.protocol.service import DIAL_PATH, ENROL_PATH, Enrol
 from fedfit_common.service.tokens import bearer
-from fedfit_server.links.dialled import DialledLink
-from fedfit_server.links.rest import RestLink
+from fedfit_server.federation.links.dialled import DialledLink
+from fedfit_server.federation.links.rest import RestLink
 from tests.support import wait_until
 
 OPEN_POLICY = 'columns = "all"\n[standing_rule]\n'

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from fedfit.cli import app
-from fedfit_client.audit import HEAD, LOG, AuditLog, Verification
+from fedfit_client.privacy.audit import HEAD, LOG, AuditLog, Verification
 from fedfit_common.errors import SettingsError
 
 
@@ -112,7 +112,8 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_processes_and_threads_append_at_once(tmp_path):
     script = (
-        "import sys, pathlib, fedfit_client.audit as a; log = a.AuditLog(pathlib.Path(sys.argv[1]))"
+        "import sys, pathlib, fedfit_client.privacy.audit as a\n"
+        "log = a.AuditLog(pathlib.Path(sys.argv[1]))"
         "\nprint(flush=True); input()\nfor _ in range(500): log.append('reply')"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

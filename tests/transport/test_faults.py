@@ -15,22 +15,22 @@ import pytest
 from typer.testing import CliRunner
 
 from fedfit.cli import app
-from fedfit_client.audit import AuditLog, Verification
+from fedfit_client.privacy.audit import AuditLog, Verification
 from fedfit_client.service import responder as responder_module
 from fedfit_client.service.app import create_app
 from fedfit_client.service.dialler import dial
 from fedfit_client.service.responder import Responder
 from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import DataError, Pending, SiteError, Unreachable
-from fedfit_common.losses import Squared
-from fedfit_common.messages.envelope import Reply, Request
-from fedfit_common.messages.fitting import Gradient, Hessian, Point
+from fedfit_common.families import Squared
+from fedfit_common.protocol.envelope import Reply, Request
+from fedfit_common.protocol.fitting import Gradient, Hessian, Point
 from fedfit_common.service import certificates
 from fedfit_common.service.outbound import Peer
-from fedfit_server.links.base import Parcel
-from fedfit_server.links.courier import Courier, Patience
-from fedfit_server.links.dialled import DialledLink
-from fedfit_server.links.rest import RestLink
+from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.links.base import Parcel
+from fedfit_server.federation.links.dialled import DialledLink
+from fedfit_server.federation.links.rest import RestLink
 from tests.support import TOKEN, free_port, wait_until
 from tests.transport.rig import Coordinator, running
 
@@ -98,7 +98,7 @@ def connect(site, stack, tmp_path):
 
 
 def gather(link, **patience):
-    return Courier(Patience(**patience)).gather([link], REQUEST)["north"].reply
+    return Broadcaster(Patience(**patience)).gather([link], REQUEST)["north"].reply
 
 
 def raising(error):
@@ -194,7 +194,7 @@ def test_a_request_that_is_too_large_is_not_sent_again_and_again(connect, kind):
     gather(link := connect(kind))
     large = Request(study="run", questions=[Hessian(center=np.zeros(2**18))])
     with pytest.raises(SiteError, match=r"site north: .*max_body_mb of 1$"):
-        Courier().gather([link], large)
+        Broadcaster().gather([link], large)
     assert gather(link, outage=0) == GOOD
 
 

@@ -9,13 +9,13 @@ from typer.testing import CliRunner
 
 from fedfit.cli import app
 from fedfit.local import fit_local
-from fedfit_client.audit import Verification
-from fedfit_client.datasets import Arrays
+from fedfit_client.data.dataset import Arrays
+from fedfit_client.privacy.audit import Verification
 from fedfit_common.errors import DataError, Refused, Unreachable
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation, Journal
-from fedfit_server.fitting import fit
-from fedfit_server.links.courier import Courier, Patience
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.federation import Federation, Journal
 from tests.support import fedfit, free_port
 from tests.transport.rig import SHAPE, Coordinator, matrices, running
 
@@ -52,7 +52,7 @@ def sites(module_services, coordinator):
 def run(sites, coordinator):
     def run(second_round=None, study=STUDY, patience=None, on_wait=None):
         """`second_round` is called just before the second fitting round, when `patience` begins."""
-        courier = Courier(on_wait=on_wait)
+        broadcaster = Broadcaster(on_wait=on_wait)
 
         class Interrupting(Journal):
             fitted = 0
@@ -60,11 +60,11 @@ def run(sites, coordinator):
             def record(self, round, totals):
                 self.fitted += round.phase == "fit"
                 if second_round and round.phase == "fit" and self.fitted == 1:
-                    courier.patience = patience or courier.patience
+                    broadcaster.patience = patience or broadcaster.patience
                     second_round()
 
         links = [coordinator.link(name) for name in sites]
-        return fit(Federation(links, journal=Interrupting(), courier=courier), study)
+        return fit(Federation(links, journal=Interrupting(), broadcaster=broadcaster), study)
 
     return run
 

@@ -16,18 +16,18 @@ from schemathesis.checks import not_a_server_error
 from typer.testing import CliRunner
 
 from fedfit.cli import app
-from fedfit_client.audit import Verification
+from fedfit_client.privacy.audit import Verification
 from fedfit_client.service.limits import MAX_VALUES
-from fedfit_common import triangle, wire
 from fedfit_common.errors import SiteError, StudyError, Unauthorized, Unreachable
-from fedfit_common.messages.envelope import Request
-from fedfit_common.messages.fitting import Hessian
+from fedfit_common.protocol import triangle, wire
+from fedfit_common.protocol.envelope import Request
+from fedfit_common.protocol.fitting import Hessian
 from fedfit_common.service.serving import MAX_HEADER_BYTES
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
-from fedfit_server.fitting import fit
-from fedfit_server.links.courier import Courier, Patience
-from fedfit_server.links.rest import RestLink
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.rest import RestLink
 from tests.support import TOKEN, fedfit, free_port
 from tests.transport.rig import OPEN_POLICY, matrices
 
@@ -196,7 +196,7 @@ def test_endless_headers_are_cut_off(site):
 
 def test_errors_at_the_server_name_the_site_and_the_cause(site, client):
     def attempt(link, **study):
-        fit(Federation([link], courier=Courier(Patience(outage=0.1))), Study(**study))
+        fit(Federation([link], broadcaster=Broadcaster(Patience(outage=0.1))), Study(**study))
 
     good = RestLink("north", site.url, TOKEN)
     with pytest.raises(ValueError, match=r"site north: .*weight"):

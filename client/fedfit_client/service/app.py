@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from fedfit_client.service import openapi
 from fedfit_client.service.responder import Incoming, Outgoing, Responder
-from fedfit_common import wire
 from fedfit_common.errors import Busy, TooLarge, Unauthorized
-from fedfit_common.messages.service import oversize
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.service import oversize
 from fedfit_common.service.reference import reference_page
 from fedfit_common.service.tokens import bearer
 

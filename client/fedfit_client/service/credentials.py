@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from fedfit_client.audit import AuditLog
+from fedfit_client.privacy.audit import AuditLog
 from fedfit_common.errors import SettingsError, explain
 from fedfit_common.service.files import write_private
 from fedfit_common.service.tokens import digest, new_token

@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from fedfit_client.service.responder import Incoming, Outgoing, Responder
 from fedfit_common.errors import Busy
-from fedfit_common.messages.service import DIAL_PATH, FRAME, MAX_BODY_HEADER, STATUS
+from fedfit_common.protocol.service import DIAL_PATH, FRAME, MAX_BODY_HEADER, STATUS
 from fedfit_common.service.backoff import pauses
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 

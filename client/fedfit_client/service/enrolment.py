@@ -5,11 +5,11 @@ import time
 
 import httpx
 
-from fedfit_client.audit import AuditLog
+from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.credentials import SERVER_LABEL, Credentials, Enrolment, Token
 from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import ServerError, SettingsError, Unauthorized
-from fedfit_common.messages.service import ENROL_PATH, Enrol, Enrolled, Failure, is_transient
+from fedfit_common.protocol.service import ENROL_PATH, Enrol, Enrolled, Failure, is_transient
 from fedfit_common.service.backoff import pauses
 from fedfit_common.service.outbound import Peer, bad_certificate
 from fedfit_common.service.tokens import digest, new_token

@@ -6,12 +6,13 @@ from typing import Any, get_args, get_type_hints
 from pydantic.json_schema import models_json_schema
 
 from fedfit_client.site import Site
-from fedfit_common import __version__, wire
-from fedfit_common.messages.envelope import PROTOCOL, Reply, Request
-from fedfit_common.messages.fitting import FittingQuestion
-from fedfit_common.messages.local import LocalFit
-from fedfit_common.messages.service import Failure
-from fedfit_common.messages.setup import SetupQuestion
+from fedfit_common import __version__
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.envelope import PROTOCOL, Reply, Request
+from fedfit_common.protocol.fitting import FittingQuestion
+from fedfit_common.protocol.local import LocalFit
+from fedfit_common.protocol.service import Failure
+from fedfit_common.protocol.setup import SetupQuestion
 
 _KINDS = [*get_args(SetupQuestion.__value__), *get_args(FittingQuestion.__value__), LocalFit]
 QUESTIONS = {model.model_fields["kind"].default: model for model in _KINDS}

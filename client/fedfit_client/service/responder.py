@@ -13,14 +13,14 @@ from typing import NamedTuple
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from fedfit_client.audit import AuditLog
+from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.limits import check_values
 from fedfit_client.service.settings import SiteSettings
 from fedfit_client.site import Site
-from fedfit_common import wire
 from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, Pending, explain
-from fedfit_common.messages.envelope import PROTOCOL, Request
-from fedfit_common.messages.service import Failure, mismatch
+from fedfit_common.protocol import wire
+from fedfit_common.protocol.envelope import PROTOCOL, Request
+from fedfit_common.protocol.service import Failure, mismatch
 from fedfit_common.service.rate import Rate
 
 WORKERS = 4

@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, FilePath, field_validator, model_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from fedfit_client.datasets import name_of
+from fedfit_client.data.dataset import name_of
 from fedfit_common.errors import SettingsError
-from fedfit_common.messages.service import TOKEN_PATTERN
+from fedfit_common.protocol.service import TOKEN_PATTERN
 from fedfit_common.service.settings import ServiceSettings
 
 HOME = Path(".fedfit-site")

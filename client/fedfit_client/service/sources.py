@@ -5,8 +5,8 @@ import threading
 from collections.abc import Hashable, ItemsView, Iterator, Mapping
 from pathlib import Path
 
-from fedfit_client.datasets import Dataset, load, stamp
-from fedfit_client.tables.source import Source
+from fedfit_client.data.dataset import Dataset, load, stamp
+from fedfit_client.data.source import Source
 
 log = logging.getLogger(__name__)
 

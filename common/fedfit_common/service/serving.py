@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fedfit_common.errors import SettingsError
-from fedfit_common.messages.service import MAX_REPLY_BYTES
+from fedfit_common.protocol.service import MAX_REPLY_BYTES
 from fedfit_common.service.settings import ServiceSettings
 
 KEEP_ALIVE_SECONDS = 75
@@ -27,7 +27,7 @@ class _Http(HttpToolsProtocol):
 
     _header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():

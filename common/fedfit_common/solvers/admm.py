@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fedfit_common.losses import Loss
+from fedfit_common.families import Loss
 from fedfit_common.penalties import Lasso, Penalty
 from fedfit_common.schema import Array
 

@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fedfit_common.losses import Huber
-from fedfit_server.problem import Problem
+from fedfit_common.families import Huber
+from fedfit_server.methods.problem import Problem
 
 _TAIL_ROWS = 30
 

@@ -2,9 +2,9 @@
 
 import math
 
-from fedfit_common.losses import Huber, Loss, Quantile, Squared
+from fedfit_common.families import Huber, Loss, Quantile, Squared
 from fedfit_common.penalties import Lasso, Nuclear, Penalty, mcp, scad
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 
 
 def loss_at(problem: Problem, quantile: float, width: float) -> Loss:

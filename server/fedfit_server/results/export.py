@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from fedfit_common.labels import NUMBER
-from fedfit_common.study import Study
+from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
 from fedfit_server.results.result import Estimate, Result
 from fedfit_server.results.statistics import coefficients, joint_tests

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ValidationError, model_validator
 
 from fedfit_common.errors import DataError, explain
 from fedfit_common.penalties import Nuclear
-from fedfit_common.plan import Plan
 from fedfit_common.schema import Array, Indices, Schema
-from fedfit_server.rounds import Round
+from fedfit_common.study.plan import Plan
+from fedfit_server.federation.rounds import Round
 
 FORMAT: Literal[1] = 1
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import listing
-from fedfit_server.federation import ROW_RULES, Federation, together
+from fedfit_server.federation.federation import ROW_RULES, Federation, together
 from fedfit_server.methods.newton import tuning
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.course import Course
@@ -25,7 +25,7 @@ from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot, locate, pilot_loss
 from fedfit_server.methods.newton.sandwich import infer
 from fedfit_server.methods.objective import given_width, loss_at
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate
 
 

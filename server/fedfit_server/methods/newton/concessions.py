@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from fedfit_common.errors import Refused
-from fedfit_common.losses import Huber, Loss
-from fedfit_server.problem import Problem
+from fedfit_common.families import Huber, Loss
+from fedfit_server.methods.problem import Problem
 
 _STEP = 0.7
 _MAX_STEPS = 6

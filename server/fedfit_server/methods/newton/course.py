@@ -3,17 +3,17 @@
 import math
 from statistics import NormalDist
 
-from fedfit_common.losses import Loss
+from fedfit_common.families import Loss
 from fedfit_common.penalties import Penalty
 from fedfit_common.schema import Array
-from fedfit_server.federation import Dialogue
+from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
 from fedfit_server.methods.newton.width import Width
 from fedfit_server.methods.objective import loss_at, penalty_at
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 
 MAX_ROUNDS = 1000

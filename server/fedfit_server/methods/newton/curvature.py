@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedfit_common.messages.envelope import Question
-from fedfit_common.messages.fitting import Covariances, Fold, Hessian, Point
 from fedfit_common.penalties import Concave
+from fedfit_common.protocol.envelope import Question
+from fedfit_common.protocol.fitting import Covariances, Fold, Hessian, Point
 from fedfit_common.schema import Array, Indices
-from fedfit_server.federation import Dialogue
+from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods.newton.spectrum import Full, Kronecker, Spectrum
 from fedfit_server.methods.newton.surrogate import Explicit, Goal, Implicit, Secant, Surrogate
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 
 MAX_COLUMNS = 2000
 """The widest Hessian to ask for."""

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedfit_common.losses import Loss, Quantile
-from fedfit_common.messages.envelope import Sums
-from fedfit_common.messages.fitting import Fold, Gradient
+from fedfit_common.families import Loss, Quantile
 from fedfit_common.penalties import Concave, Penalty
+from fedfit_common.protocol.envelope import Sums
+from fedfit_common.protocol.fitting import Fold, Gradient
 from fedfit_common.schema import Array
 from fedfit_common.solvers.active_set import Unbounded
-from fedfit_server.federation import Dialogue, both
+from fedfit_server.federation.federation import Dialogue, both
+from fedfit_server.federation.rounds import Progress
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton import curvature
 from fedfit_server.methods.newton.surrogate import Goal, Secant
-from fedfit_server.problem import Problem
-from fedfit_server.rounds import Progress
+from fedfit_server.methods.problem import Problem
 
 _SECANTS = 30
 

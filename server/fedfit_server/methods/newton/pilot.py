@@ -4,9 +4,9 @@ import copy
 import math
 from dataclasses import dataclass
 
-from fedfit_common.losses import Quantile
-from fedfit_common.messages.fitting import Gradient
-from fedfit_server.federation import Dialogue
+from fedfit_common.families import Quantile
+from fedfit_common.protocol.fitting import Gradient
+from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent, Proposal
 from fedfit_server.methods.objective import penalty_at

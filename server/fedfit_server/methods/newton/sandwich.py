@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fedfit_common.losses import Quantile
-from fedfit_common.messages.envelope import Question
-from fedfit_common.messages.fitting import Hessian, Scores
-from fedfit_server.federation import Dialogue
+from fedfit_common.families import Quantile
+from fedfit_common.protocol.envelope import Question
+from fedfit_common.protocol.fitting import Hessian, Scores
+from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.course import Course, tolerance
 from fedfit_server.methods.newton.curvature import WorkingSet

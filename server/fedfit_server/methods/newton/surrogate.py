@@ -219,7 +219,7 @@ class Implicit(Surrogate):
             A long step needs less care, since another round will follow it."""
             left = amplification @ self.spectrum.rotate(mismatch) ** 2
             moved = base @ self.spectrum.rotate(x - theta) ** 2
-            return bool(left <= max(goal.precision / 10, 1e-3 * moved))
+            return float(left) <= max(goal.precision / 10, 1e-3 * float(moved))
 
         target, self.solved = douglas_rachford(
             prox, lambda v: theta + rho * inverse(v - offset), start - gradient / rho, done

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedfit_common.losses import Huber, Loss, Quantile, Squared
-from fedfit_common.messages.fitting import FOLDS, Fold, Gradient
+from fedfit_common.families import Huber, Loss, Quantile, Squared
 from fedfit_common.penalties import Lasso
+from fedfit_common.protocol.fitting import FOLDS, Fold, Gradient
 from fedfit_common.schema import Array
-from fedfit_server.federation import Dialogue, both, together
+from fedfit_server.federation.federation import Dialogue, both, together
 from fedfit_server.methods.newton import curvature
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.surrogate import Goal
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Tuning
 
 _TRAINING = (FOLDS - 1) / FOLDS

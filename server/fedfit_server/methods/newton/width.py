@@ -6,7 +6,7 @@ from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import TIED, Pilot
 from fedfit_server.methods.objective import given_width
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 
 _NARROWING = 4
 _EXACT = 1e-8

@@ -10,14 +10,14 @@ iteration  repeats a step, and judges where it leads
 from dataclasses import replace
 
 from fedfit_common.errors import StudyError
-from fedfit_common.study import Study
-from fedfit_server.federation import Federation
+from fedfit_common.study.definition import Study
+from fedfit_server.federation.federation import Federation
 from fedfit_server.methods import newton
+from fedfit_server.methods.problem import Problem
 from fedfit_server.methods.published import one_shot
 from fedfit_server.methods.published.anchor import Anchor
 from fedfit_server.methods.published.iteration import iterate
 from fedfit_server.methods.published.settings import KERNEL_METHODS, Settings
-from fedfit_server.problem import Problem
 from fedfit_server.results.result import Estimate
 
 

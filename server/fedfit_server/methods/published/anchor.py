@@ -3,11 +3,11 @@
 from typing import cast
 
 from fedfit_common.errors import DataError
-from fedfit_common.messages.envelope import Question, Sums
+from fedfit_common.protocol.envelope import Question, Sums
 from fedfit_common.schema import Array
-from fedfit_server.federation import Federation
+from fedfit_server.federation.federation import Federation
+from fedfit_server.methods.problem import Problem
 from fedfit_server.methods.published.settings import Settings
-from fedfit_server.problem import Problem
 
 _MAX_REVISIONS = 8
 

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from fedfit_common.messages.envelope import Question, Sums
 from fedfit_common.penalties import Penalty
+from fedfit_common.protocol.envelope import Question, Sums
 from fedfit_common.schema import Array
 from fedfit_common.solvers.active_set import Unbounded
 from fedfit_server.methods.published.anchor import Anchor

@@ -3,7 +3,7 @@
 Converged means that each of those fits was solved. It says nothing of the pooled optimum.
 """
 
-from fedfit_common.messages.envelope import Sums
+from fedfit_common.protocol.envelope import Sums
 from fedfit_server.methods.published.anchor import Anchor, mean_fit
 from fedfit_server.methods.published.settings import USE_DEFAULT, Settings
 from fedfit_server.results.result import Estimate

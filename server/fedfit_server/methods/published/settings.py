@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedfit_common.losses import Loss
-from fedfit_common.messages.envelope import Sums
-from fedfit_common.messages.fitting import Gradient
-from fedfit_common.messages.local import LocalFit
+from fedfit_common.families import Loss
 from fedfit_common.penalties import Penalty
+from fedfit_common.protocol.envelope import Sums
+from fedfit_common.protocol.fitting import Gradient
+from fedfit_common.protocol.local import LocalFit
 from fedfit_common.schema import Array
+from fedfit_server.federation.rounds import Progress
 from fedfit_server.methods import defaults
 from fedfit_server.methods.objective import given_width, loss_at, penalty_at
-from fedfit_server.problem import Problem
+from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
-from fedfit_server.rounds import Progress
 
 KERNEL_METHODS = ("dhsqr", "drel", "dpqr")
 USE_DEFAULT = 'The default, method = "newton", reaches the pooled optimum however sites differ.'

@@ -5,9 +5,9 @@ from typing import cast
 
 import numpy as np
 
-from fedfit_common.losses import Loss
-from fedfit_common.messages.fitting import Hessian
+from fedfit_common.families import Loss
 from fedfit_common.penalties import Penalty
+from fedfit_common.protocol.fitting import Hessian
 from fedfit_common.schema import Array, Indices
 from fedfit_common.solvers.active_set import Unbounded, weighted_lasso
 from fedfit_server.methods.published.anchor import Anchor, mean_fit

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from itertools import cycle
 
+from fedfit_server.federation.rounds import Progress, Round
 from fedfit_server.results.plots import style
 from fedfit_server.results.plots.style import Spec, axis
 from fedfit_server.results.result import Result
-from fedfit_server.rounds import Progress, Round
 
 
 def tuning(result: Result) -> Spec:

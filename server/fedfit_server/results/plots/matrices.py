@@ -16,7 +16,8 @@ def heat_maps(result: Result) -> Spec:
     shown = style.coloured(result)
     down, across = ([escape(label) for label in labels] for labels in result.axes())
     matrix_study = result.plan.study.matrix
-    data, layout, labels = [], Spec(), []
+    layout: Spec = {}
+    data, labels = [], []
     for index, (estimate, _, name) in enumerate(shown):
         matrix, left, right = estimate.coef.reshape(result.shape), 2 * index, 2 * index + 1
         cells = {"type": "heatmap", "x": across, "y": down, "z": matrix.tolist()}

@@ -1,0 +1,148 @@
+"""The rows that a study uses: those that meet its criteria and are complete."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fedfit_client.data import criteria, roles
+from fedfit_client.data.chunk import PATIENT, Chunk, Selection
+from fedfit_client.data.design import distinct
+from fedfit_client.data.table import Table
+from fedfit_common.labels import ordered
+from fedfit_common.schema import Indices
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import MAX_LEVELS
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Each vector runs over the table's rows that meet the criteria, in their order."""
+
+    selection: Selection
+    ids: Indices
+    usable: np.ndarray
+    observations: Indices
+    """What names the row's observation: its row number, or a hash of a matrix's key."""
+    patients: Indices | None
+    levels: dict[str, list[str]]
+    """Among the usable rows. Cut short once there are more than MAX_LEVELS."""
+    gaps: Counter[str]
+    """For each column that a row needs, how many rows lack it."""
+    unmet: set[tuple[str, str]]
+    """The columns and labels in the criteria that no row of the table has."""
+
+    def size(self, rows: np.ndarray) -> int:
+        """How many patients, or else observations, these rows are."""
+        units = self.observations if self.patients is None else self.patients
+        return int(rows.sum()) if units is self.ids else distinct(units[rows])
+
+    def members(self, rows: np.ndarray) -> tuple[Indices, Indices | None]:
+        """The ascending ids of these rows' observations, and their patients."""
+        if self.observations is not self.ids:
+            rows = rows.nonzero()[0][np.unique(self.observations[rows], return_index=True)[1]]
+        return self.observations[rows], None if self.patients is None else self.patients[rows]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    vectors: dict[str, np.ndarray]
+    levels: dict[str, set[str]]
+    filled: set[str]
+    gaps: dict[str, int]
+    unmet: set[tuple[str, str]]
+
+
+def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
+    keys = study.matrix.observation if study.matrix else ()
+    selection = table.select(study.touches(rest), set(keys) - set(study.criteria))
+    factors = roles.check(table, selection, study, rest)
+    variables = study.variables(rest) if study.has_model else []
+    needed = [*variables, *study.labelled(rest)]
+    if study.fills_gaps and study.has_model:
+        needed = [*factors, *study.labelled(rest)] if study.matrix else [*variables[:1], *factors]
+
+    pieces, levels, filled = [], {factor: set[str]() for factor in factors}, set[str]()
+    gaps, unmet = Counter[str](), []
+    for piece in table.scan(selection, partial(_piece, study, needed, factors)):
+        gaps.update(piece.gaps)
+        unmet.append(piece.unmet)
+        pieces.append(piece.vectors)
+        filled |= piece.filled
+        for factor, found in levels.items():
+            found |= piece.levels[factor] if len(found) <= MAX_LEVELS else set()
+    roles.require_filled(table, [column for column in variables if column not in filled])
+    if table.patient is not None and PATIENT not in filled:
+        raise table.error("the patient id column is wholly empty")
+
+    vectors = {key: np.concatenate([piece.pop(key) for piece in pieces]) for key in [*pieces[0]]}
+    ids, usable = vectors["ids"], vectors["usable"]
+    if study.matrix:
+        height = len({*map(study.level_key(study.matrix.rows), levels[study.matrix.rows])})
+        usable = _whole_observations(table, study, vectors, height)
+    named = {
+        factor: ordered(found, table.categorical.get(selection.keys[factor], ()))
+        for factor, found in levels.items()
+    }
+    observations, patients = vectors.get("observations", ids), vectors.get("patients")
+    return Cohort(
+        selection, ids, usable, observations, patients, named, gaps, set.intersection(*unmet)
+    )
+
+
+def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: Chunk) -> _Piece:
+    filled = {column for column, cells in chunk.columns.items() if cells.null_count < len(cells)}
+    unmet, chunk = criteria.unmet(study, chunk), criteria.eligible(study, chunk)
+    gaps = {column: chunk.columns[column].null_count for column in needed}
+    clustered = [PATIENT] if PATIENT in chunk.columns else []
+    vectors = {"ids": chunk.ids, "usable": complete(chunk, [*needed, *clustered])}
+    placed = vectors["usable"]
+    if clustered:
+        vectors["patients"] = chunk.codes(PATIENT)
+    if matrix := study.matrix:
+        placed = vectors["placed"] = complete(chunk, [*study.labelled(), *clustered])
+        vectors["observations"] = chunk.codes(*matrix.observation)
+        vectors["places"] = chunk.codes(*matrix.observation, matrix.rows)
+    levels = {}
+    for factor in factors:
+        codes, names = chunk.labels(factor)
+        used = np.unique(codes[placed & (codes >= 0)])[: 2 * MAX_LEVELS]
+        levels[factor] = {names[code] for code in used}
+    return _Piece(vectors, levels, filled, gaps, unmet)
+
+
+def complete(chunk: Chunk, columns: Sequence[str]) -> np.ndarray:
+    whole = np.ones(len(chunk.ids), bool)
+    for column in columns:
+        if chunk.columns[column].null_count:
+            whole &= chunk.present(column)
+    return whole
+
+
+def _whole_observations(
+    table: Table, study: Study, vectors: dict[str, np.ndarray], height: int
+) -> np.ndarray:
+    """For each row of a long table, whether it goes into a matrix."""
+    placed, usable = vectors["placed"], vectors["usable"]
+    check_places(table, vectors["places"][placed], vectors["ids"][placed])
+    _, first, index = np.unique(vectors["observations"][placed], True, True)
+    if "patients" in vectors:
+        own = vectors["patients"][placed]
+        if (own != own[first][index]).any():
+            raise table.error("the rows of one observation belong to different patients")
+    if not study.fills_gaps:
+        usable[placed] = (np.bincount(index, usable[placed]) == height)[index]
+    return usable
+
+
+def check_places(table: Table, places: Indices, ids: Indices) -> None:
+    order = np.argsort(places, kind="stable")
+    if len(twice := np.flatnonzero(np.diff(places[order]) == 0)):
+        first, second = ids[order[twice[0] : twice[0] + 2]] + 1
+        raise table.error(
+            "two rows have the same observation and the same matrix row; "
+            "`observation` may lack a column",
+            f"They are data rows {first} and {second}.",
+        )

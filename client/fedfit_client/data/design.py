@@ -1,0 +1,127 @@
+"""The rows that a study uses at one site, as numbers."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fedfit_client.data.block import Block
+from fedfit_client.statistics.release import Release, combine
+from fedfit_common.schema import Array, Indices
+
+# Blocks bound the temporaries of a sum, and let its second pass over x find x in the cache.
+BLOCK_ROWS = 2**15
+BLOCK_CELLS = 2**20
+
+
+class Blocks(Protocol):
+    """Where a design's blocks live: in memory, in a file or on a cluster."""
+
+    def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
+        """The function's value on each block, always in the same order."""
+
+
+class MemoryBlocks:
+    def __init__(self, x: Array, y: Array, patients: Indices | None, owned: bool = False) -> None:
+        rows = min(BLOCK_ROWS, max(BLOCK_CELLS // max(x.shape[1], 1), 64))
+        cuts = np.arange(rows, len(y), rows)
+        if patients is not None:  # a patient's rows stay in one block
+            cuts = np.setdiff1d(np.searchsorted(patients, patients[cuts]), 0)
+        parts = map(slice, [0, *cuts], [*cuts, len(y)], strict=True)
+        self.blocks = [
+            Block(x[p], y[p], None if patients is None else patients[p], owned) for p in parts
+        ]
+
+    def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
+        return map(function, self.blocks)
+
+
+@dataclass(frozen=True)
+class Design:
+    blocks: Blocks
+    shape: tuple[int, ...]
+    """Of one row's covariates: (d,), or (p, q) for matrices, which blocks hold flattened."""
+    ids: Indices
+    """For each row, a number that names it in the data set, whichever study uses it."""
+    patients: Indices | None = None
+    held_out: Design | None = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def total(self, function: Callable[[Block], Release]) -> Release:
+        return combine(self.blocks.map(function))
+
+    @classmethod
+    def of(
+        cls,
+        x: Array,
+        y: Array,
+        *,
+        ids: Indices | None = None,
+        patients: Indices | None = None,
+        holdout: float = 0,
+        seed: int = 0,
+    ) -> Design:
+        """From x of shape (n, d) or (n, p, q). Rows are held out at random, by patient."""
+        ids = np.arange(len(y)) if ids is None else ids
+        rows, kept = arrange(ids, patients, holdout, seed)
+        codes = None if patients is None else patients[rows]
+        return cls.arranged(x[rows], y[rows], ids[rows], codes, kept)
+
+    @classmethod
+    def arranged(
+        cls,
+        x: Array,
+        y: Array,
+        ids: Indices,
+        patients: Indices | None,
+        kept: int | None,
+        owned: bool = False,
+    ) -> Design:
+        """From rows in the order that `arrange` gave. Nothing is copied."""
+        shape, x = x.shape[1:], x.reshape(len(y), math.prod(x.shape[1:]))
+
+        def blocks(rows: slice) -> Blocks:
+            codes = None if patients is None else patients[rows]
+            return MemoryBlocks(x[rows], y[rows], codes, owned)
+
+        return cls.over(blocks, shape, ids, patients, kept)
+
+    @classmethod
+    def over(
+        cls,
+        blocks: Callable[[slice], Blocks],
+        shape: tuple[int, ...],
+        ids: Indices,
+        patients: Indices | None,
+        kept: int | None,
+    ) -> Design:
+        """The first `kept` rows, and the others as held out. None holds none out."""
+
+        def part(rows: slice, held_out: Design | None = None) -> Design:
+            codes = None if patients is None else patients[rows]
+            return cls(blocks(rows), shape, ids[rows], codes, held_out)
+
+        return part(slice(kept), None if kept is None else part(slice(kept, None)))
+
+
+def distinct(codes: Indices) -> int:
+    """How many there are. Plain `np.unique` hashes, which is far slower for millions of them."""
+    return len(np.unique_counts(codes).counts)
+
+
+def arrange(
+    ids: Indices, patients: Indices | None, holdout: float, seed: int
+) -> tuple[Indices | slice, int | None]:
+    """An order with each patient's rows together and held-out rows last, and where those start."""
+    if patients is None and not holdout:
+        return slice(None), None
+    units, unit = np.unique(ids if patients is None else patients, return_inverse=True)
+    order = np.argsort(unit, kind="stable")
+    held = np.random.default_rng(seed).permutation(len(units)) < round(holdout * len(units))
+    held = held[unit[order]]
+    return np.concatenate([order[~held], order[held]]), int((~held).sum()) if holdout else None

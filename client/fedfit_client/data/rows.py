@@ -1,0 +1,107 @@
+"""One chunk of a table as rows of a design. Fitting and prediction both come through here."""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from fedfit_client.data.chunk import Chunk, span
+from fedfit_common.errors import DataError
+from fedfit_common.labels import listing
+from fedfit_common.schema import Array, Indices
+from fedfit_common.study.definition import Study
+from fedfit_common.study.formulas.coding import Coded
+from fedfit_common.study.formulas.terms import SITE, Variable
+from fedfit_common.study.plan import Plan
+
+_CELLS = 2**19
+
+
+class Coder:
+    """`site` names the site of every row. Without it, the chunk's column "site" does."""
+
+    def __init__(self, plan: Plan, site: str | None) -> None:
+        self.plan, self.site = plan, site
+        self.terms = plan.terms()
+        self.width = sum(math.prod(len(part.names) for part in term) for term in self.terms)
+
+    def write(self, chunks: Iterable[Chunk], ids: Indices, x: Array, y: Array | None) -> None:
+        """Put the table's row ids[i] into x[i] and y[i]."""
+        order = np.argsort(ids, kind="stable") if (ids[1:] < ids[:-1]).any() else None
+        wanted = ids if order is None else ids[order]
+        formula, step = self.plan.study.terms(), max(_CELLS // max(self.width, 1), 512)
+        for chunk in chunks:
+            within = span(wanted, chunk.ids)
+            for start in range(within.start, within.stop, step):
+                some = slice(start, min(start + step, within.stop))
+                piece = chunk.take(np.searchsorted(chunk.ids, wanted[some]))
+                place = some if order is None else order[some]
+                x[place] = self.covariates(piece)
+                if y is not None and formula is not None:
+                    [y[place]] = self.numbers(piece, formula.response)
+
+    def covariates(self, chunk: Chunk) -> Array:
+        """A row of NaN where an input is missing."""
+        x, index = np.empty((self.width, len(chunk.ids))), itertools.count()
+        gaps = np.zeros(len(chunk.ids), bool)
+        for term in self.terms:
+            for vectors in itertools.product(*(self._vectors(chunk, part, gaps) for part in term)):
+                x[next(index)] = math.prod(vectors[1:], start=vectors[0])
+        x[:, gaps] = np.nan
+        return x.T
+
+    def _vectors(self, chunk: Chunk, part: Coded, gaps: np.ndarray) -> list[Array]:
+        if part.levels is None:
+            vectors = self.numbers(chunk, part.variable)
+            gaps |= np.isnan(vectors[0])
+            return vectors
+        if part.variable != SITE:
+            level = self.levels(chunk, part.variable.column)
+        elif self.site is None:
+            level = self._index(chunk, SITE.label, self.plan.sites)
+        elif self.site in self.plan.sites:
+            level = np.full(len(gaps), self.plan.sites.index(self.site))
+        else:
+            raise DataError(f"{self.site!r} is not among the sites {listing(self.plan.sites)}")
+        gaps |= level < 0
+        return [level == index for index in part.levels]
+
+    def numbers(self, chunk: Chunk, variable: Variable) -> list[Array]:
+        column = variable.column
+        values = chunk.numbers(column)
+        if column in self.plan.fills:
+            values = np.where(np.isnan(values), self.plan.fills[column], values)
+        vectors = variable.expand(self.plan.scale(column, values))
+        for vector in vectors:
+            if (wrong := ~(np.abs(vector) < 1e150) & ~np.isnan(values)).any():
+                row = wrong.argmax()
+                raise DataError(
+                    f"{variable.label} is infinite, far too large or undefined in some rows; "
+                    f"mend column {column!r}, or leave them out with `where`",
+                    f"Data row {chunk.ids[row] + 1} has {values[row]:g}.",
+                )
+        return vectors
+
+    def levels(self, chunk: Chunk, column: str) -> Indices:
+        """Each row's place among the plan's levels, or -1 where it has no label."""
+        return self._index(chunk, column, self.plan.levels[column])
+
+    def _index(self, chunk: Chunk, column: str, levels: tuple[str, ...]) -> Indices:
+        index = level_index(chunk, column, levels, self.plan.study)
+        if (unknown := (index < 0) & chunk.present(column)).any():
+            codes, names = chunk.labels(column)
+            row = unknown.argmax()
+            raise DataError(
+                f"column {column!r} has a level that is not among the model's: {listing(levels)}",
+                f"Data row {chunk.ids[row] + 1} has {names[codes[row]][:60]!r}.",
+            )
+        return index
+
+
+def level_index(chunk: Chunk, column: str, levels: tuple[str, ...], study: Study) -> Indices:
+    """Each row's place among the levels, or -1."""
+    key = study.level_key(column)
+    places = {key(level): place for place, level in enumerate(levels)}
+    labels = chunk.labels(column)
+    return labels.spread([places.get(key(name), -1) for name in labels.names], -1)

@@ -1,0 +1,51 @@
+"""A table as the data set of a site."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from fedfit_client.data import answers, building, prediction, splitting
+from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows, TableRelease
+from fedfit_client.data.design import Design
+from fedfit_client.data.table import Table
+from fedfit_common.labels import clean
+from fedfit_common.protocol.setup import Kind, TableQuestion
+from fedfit_common.study.plan import Plan
+
+
+@dataclass(frozen=True)
+class TableDataset:
+    table: Table
+
+    @property
+    def version(self) -> str:
+        return self.table.version
+
+    def catalogue(self) -> dict[str, Kind]:
+        types = self.table.types.of(list(self.table.names))
+        kinds = {name: types[key].kind for key, name in self.table.names.items()}
+        return kinds if self.table.patient is None else kinds | {self.table.patient[1]: "id"}
+
+    def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
+        table = self.table
+        listed = set(table.names)
+        if columns is not None:  # one list may serve several data sets
+            listed = {key for column in columns for key in table.find(clean(column))}
+        if patient is not None:
+            key = table.key(clean(patient))
+            table = replace(table, patient=(key, table.names[key]))
+            listed.discard(key)
+        names = {key: name for key, name in table.names.items() if key in listed}
+        return TableDataset(replace(table, names=names))
+
+    def split(self, column: str) -> dict[str, Dataset]:
+        tables = splitting.split(self.table, clean(column))
+        return {name: TableDataset(table) for name, table in tables.items()}
+
+    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease:
+        return answers.tell(self.table, question, limits)
+
+    def design(self, plan: Plan, site: str = "") -> Design:
+        return building.build(self.table, plan, site)
+
+    def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
+        return prediction.new_rows(self.table, plan, site)

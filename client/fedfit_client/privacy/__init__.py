@@ -1,0 +1,1 @@
+"""All that stands between a statistic and the wire."""

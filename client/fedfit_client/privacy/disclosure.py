@@ -1,0 +1,52 @@
+"""What a study would release, in words for the steward."""
+
+from fedfit_client.privacy.approval import Proposal
+from fedfit_common.study.definition import Study
+
+_SUMS = (
+    "the number of rows used and dropped; the labels of text columns; counts, means and spreads "
+    "(Table 1), also for this site alone; and in each round of a fit, sums over all rows of the "
+    "columns and their products, weighted by how well a trial model fits each row. No row, "
+    "minimum or maximum."
+)
+_MASKED = "where three sites or more mask them, the server sees only totals over the sites."
+_TRACED = "the server can tell this site's sums apart, so they must pass its guards alone."
+_MODELS = (
+    "models fitted to this site's rows alone, and unsmoothed scores. These can give single rows "
+    "away."
+)
+
+
+def explain(proposal: Proposal) -> list[tuple[str, str]]:
+    """Headings and sentences. Those without content are left out."""
+    study = proposal.study
+    traced = study.site_effects or study.method != "newton"
+    lines = {
+        "Name": study.name,
+        "Data set": proposal.dataset,
+        "Model": _model(study, bool(proposal.columns)),
+        "Columns": ", ".join(proposal.columns),
+        "Rows": f"those where {' and '.join(f'({c})' for c in study.where)}" if study.where else "",
+        "Held out": f"{study.holdout:.0%} of rows, for sums of their errors"
+        if study.holdout
+        else "",
+        "Sites": ", ".join(study.sites or ["all that the server knows"]),
+        "Releases": _SUMS,
+        "Also": f"by the method {study.method}: {_MODELS}" if study.method != "newton" else "",
+        "To whom": _TRACED if traced else _MASKED,
+    }
+    return [(heading, text) for heading, text in lines.items() if text]
+
+
+def _model(study: Study, has_columns: bool) -> str:
+    if study.matrix:
+        about = (
+            f"{study.matrix.response} on a matrix for each {', '.join(study.matrix.observation)}"
+        )
+    elif study.formula is None and has_columns:
+        return "none: only a description of the columns"
+    else:
+        about = study.formula or "the array y on the array X"
+    levels = ", ".join(f"{quantile:g}" for quantile in study.quantiles)
+    loss = f"quantile {levels}" if study.loss == "quantile" else f"{study.loss} loss"
+    return f"{about} ({loss})"

@@ -1,0 +1,1 @@
+"""The sums that a site works out over its rows."""

@@ -1,0 +1,1 @@
+"""What an analyst asks for: the study, its options and formulas, and its exact form."""

@@ -1,0 +1,239 @@
+"""A study: which rows and columns to use, and how to fit them."""
+
+import tomllib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from fedfit_common.errors import StudyError
+from fedfit_common.labels import clean, likeness, listing
+from fedfit_common.schema import Schema
+from fedfit_common.study.formulas import parser, where
+from fedfit_common.study.formulas.terms import SITE, Formula
+from fedfit_common.study.formulas.tokens import MAX_NESTING
+from fedfit_common.study.formulas.where import Condition
+from fedfit_common.study.options import Options
+
+MAX_COLUMNS = 100_000
+
+Column = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(clean)]
+Columns = Annotated[tuple[Column, ...], Field(max_length=MAX_COLUMNS)]
+SiteName = Annotated[str, Field(coerce_numbers_to_str=True)]  # hospitals often go by a code
+Missing = Literal["drop", "mean"]
+Case = Literal["merge", "keep"]
+
+
+class Matrix(Schema):
+    """How a long table becomes one matrix for each observation."""
+
+    response: Column = Field(description="Averaged over the observation's rows.")
+    observation: Columns = Field(min_length=1)
+    rows: Column
+    columns: Columns = Field(min_length=1)
+    missing: Missing | None = Field(None, description="The study's `missing`, by default.")
+
+    @field_validator("observation", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_key_of_the_study(cls, keys: object) -> object:
+        stray = Study.model_fields.keys() - cls.model_fields.keys()
+        if isinstance(keys, dict) and (found := sorted(stray & keys.keys())):
+            raise ValueError(f"{listing(found)} belongs to the study, so put it above [matrix]")
+        return keys
+
+    @model_validator(mode="after")
+    def _each_column_has_one_role(self) -> Self:
+        names = [*self.observation, self.rows, self.response, *self.columns]
+        if len(set(names)) < len(names):
+            raise ValueError("a column is named twice")
+        return self
+
+
+class Study(Options):
+    """With neither `formula` nor `matrix`, the sites hold ready arrays X and y."""
+
+    name: str = Field("", max_length=200)
+    formula: str | None = Field(None, max_length=500_000)
+    matrix: Matrix | None = None
+    dataset: str | None = None
+    sites: tuple[SiteName, ...] | None = Field(None, min_length=1)
+    where: tuple[Annotated[str, Field(max_length=20_000)], ...] = Field(
+        (), max_length=50, description="Inclusion criteria, all of which must hold."
+    )
+    missing: Missing = "drop"
+    bounds: dict[Column, tuple[float, float]] = Field(
+        {}, description="A declared range for a column, which is scaled to [0, 1]."
+    )
+    label_case: Case | dict[Column, Case] = Field(
+        {}, description="For labels that differ only in case: in all columns, or by column."
+    )
+    holdout: float = Field(0, ge=0, lt=1)
+
+    @classmethod
+    def from_toml(cls, path: Path | str) -> Self:
+        try:
+            return cls.parse(tomllib.loads(Path(path).read_text("utf-8-sig")))
+        except (tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise StudyError(f"{Path(path).name}: a study is a TOML file: {error}") from None
+        except StudyError as error:
+            raise StudyError(f"{Path(path).name}: {error}") from None
+
+    @classmethod
+    def of(cls, study: Study | dict[str, Any] | str | Path) -> Self:
+        """From a study, its settings, its file, or a formula alone."""
+        if isinstance(study, str) and "~" in study and not study.endswith(".toml"):
+            return cls.parse({"formula": study})
+        return cls.from_toml(study) if isinstance(study, str | Path) else cls.parse(study)
+
+    @field_validator("where", "sites", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("where")
+    @classmethod
+    def _criteria_parse(cls, criteria: tuple[str, ...]) -> tuple[str, ...]:
+        where.parse(criteria)
+        return criteria
+
+    @field_validator("formula")
+    @classmethod
+    def _formula_parses(cls, text: str | None) -> str | None:
+        if text is not None:
+            parser.parse(text)
+        return text
+
+    @field_validator("sites")
+    @classmethod
+    def _sites_differ(cls, sites: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if sites and len(set(sites)) < len(sites):
+            raise ValueError("a site is listed twice")
+        return sites
+
+    @field_validator("bounds", "label_case", mode="before")
+    @classmethod
+    def _dots_belong_to_names(cls, value: object) -> object:
+        """TOML reads the bare key PM2.5 as a table PM2 with a key 5."""
+        for _ in range(MAX_NESTING):
+            if not isinstance(value, dict):
+                break
+            flat = {}
+            for key, inner in value.items():
+                nested = isinstance(inner, dict) and inner
+                flat.update({f"{key}.{k}": v for k, v in inner.items()} if nested else {key: inner})
+            value = flat
+        return value
+
+    @field_validator("bounds")
+    @classmethod
+    def _bounds_ascend(cls, bounds: dict[str, tuple[float, float]]) -> dict[str, Any]:
+        if wrong := [column for column, (low, high) in bounds.items() if low >= high]:
+            raise ValueError(f"{listing(wrong)} must be [low, high], with low below high")
+        return bounds
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.formula is not None and self.matrix is not None:
+            raise ValueError("a study has a formula or a [matrix], not both")
+        formula = self.terms()
+        if formula and not formula.intercept:
+            self.__dict__["fit_intercept"] = False  # the model is frozen only once it is valid
+        if not self.uses_rest:
+            self.check_bounds()
+        return self
+
+    def check_bounds(self, rest: tuple[str, ...] = ()) -> None:
+        formula, allowed = self.terms(rest), set(self.variables(rest))
+        if formula:
+            variables = [formula.response, *formula.variables]
+            allowed -= {v.column for v in variables if v.transformed} | set(formula.factors)
+        if wrong := [column for column in self.bounds if column not in allowed]:
+            raise StudyError(
+                f"bounds: {listing(wrong)} is not an untransformed number in the model"
+            )
+
+    def terms(self, rest: tuple[str, ...] = ()) -> Formula | None:
+        """The parsed formula, with `rest` for its `.`."""
+        return None if self.formula is None else parser.parse(self.formula, rest)
+
+    def variables(self, rest: tuple[str, ...] = ()) -> list[str]:
+        """The columns whose values enter the model, the response first."""
+        if self.matrix:
+            return [self.matrix.response, *self.matrix.columns]
+        if formula := self.terms(rest):
+            used = [formula.response, *formula.variables]
+            return list(dict.fromkeys(variable.column for variable in used if variable != SITE))
+        return list(rest)
+
+    def touches(self, rest: tuple[str, ...] = ()) -> list[str]:
+        """Every column that the study reads."""
+        return list(dict.fromkeys([*self.variables(rest), *self.labelled(rest), *self.criteria]))
+
+    def numbers(self, rest: tuple[str, ...] = ()) -> set[str]:
+        """The columns that must hold numbers."""
+        if formula := self.terms(rest):
+            transformed = (v.column for v in formula.variables if v.transformed)
+            return {formula.response.column, *transformed, *self.bounds}
+        return set(self.variables())
+
+    def fillable(self, rest: tuple[str, ...] = ()) -> list[str]:
+        """The columns whose gaps may take a mean. A matrix's response is itself a mean of rows."""
+        labelled = self.labelled(rest)
+        variables = self.variables(rest)[0 if self.matrix else 1 :]
+        return [column for column in variables if column not in labelled]
+
+    def labelled(self, rest: tuple[str, ...] = ()) -> list[str]:
+        """The columns that are read as labels, whatever they hold."""
+        if formula := self.terms(rest):
+            return [column for column in self.variables(rest) if column in formula.factors]
+        return [self.matrix.rows, *self.matrix.observation] if self.matrix else []
+
+    def seed_at(self, site: str) -> int:
+        """Sites draw their held-out rows independently, even if they have the same days."""
+        return self.seed + (zlib.crc32(site.encode()) << 32)
+
+    def level_key(self, column: str) -> Callable[[str], str]:
+        """Equal for the labels that are one level of this column."""
+        return likeness if self.case_of(column) == "merge" else str
+
+    def case_of(self, column: str) -> Case | None:
+        return self.label_case if isinstance(self.label_case, str) else self.label_case.get(column)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the study reads by name, which leaves out those behind `.`."""
+        return self.touches()
+
+    @property
+    def condition(self) -> Condition:
+        return where.parse(self.where)
+
+    @property
+    def criteria(self) -> list[str]:
+        """The columns that `where` compares."""
+        return [comparison.column for comparison in where.comparisons(self.condition)]
+
+    @property
+    def has_model(self) -> bool:
+        return self.formula is not None or self.matrix is not None
+
+    @property
+    def uses_rest(self) -> bool:
+        formula = self.terms()
+        return formula is not None and formula.uses_rest
+
+    @property
+    def site_effects(self) -> bool:
+        formula = self.terms((".",))  # a stand-in, so that site():. keeps a term
+        return formula is not None and SITE in formula.variables
+
+    @property
+    def fills_gaps(self) -> bool:
+        return ((self.matrix and self.matrix.missing) or self.missing) == "mean"

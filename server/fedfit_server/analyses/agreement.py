@@ -1,0 +1,209 @@
+"""Agrees a study's columns and levels across the sites."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from pydantic import ValidationError
+
+from fedfit_common.errors import DataError, SiteError, StudyError, explain
+from fedfit_common.labels import case_advice, fold, likeness, listing, ordered
+from fedfit_common.protocol.envelope import Sums
+from fedfit_common.protocol.setup import Survey, Surveyed
+from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
+from fedfit_server.federation.federation import Federation
+
+Surveys = Mapping[str, Surveyed]
+
+
+def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
+    """No round for ready arrays, else one. Filling the columns behind `.` takes a second."""
+    if not study.has_model:
+        if study.where or study.fills_gaps:
+            raise StudyError("where and missing need a formula or a [matrix]")
+        return Plan(study=study)
+    surveys, sums = survey(federation, study)
+    rest, levels = settle(study, surveys, sums, notes)
+    fills = {}
+    if study.fills_gaps:
+        sums = survey(federation, study, rest)[1] if study.uses_rest else sums
+        fills = _means(study, rest, sums, set(levels))
+        notes.append("Gaps in numbers took the column's mean over all sites.")
+    sites = tuple(surveys) if study.site_effects else ()
+    if study.bounds:
+        notes.append(f"Coefficients are for {listing(study.bounds)} scaled to [0, 1] by bounds.")
+    try:
+        return Plan(study=study, rest=rest, levels=levels, fills=fills, sites=sites)
+    except ValidationError as error:
+        raise StudyError(explain(error)) from None
+
+
+def settle(
+    study: Study, surveys: Surveys, sums: Sums, notes: list[str]
+) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+    """The columns behind `.`, and each factor's levels."""
+    rest, lacking = common_rest(surveys)
+    if lacking:
+        raise DataError(f"{lacking[0]}. To leave it out of `.`, subtract it in the formula")
+    for column in study.variables(rest):
+        if clash := kind_clash(surveys, column):
+            raise DataError(clash)
+    notes += row_notes(study, surveys, sums)
+    if absent := set.intersection(*(set(found.absent) for found in surveys.values())):
+        notes.append(f"The formula subtracts {listing(sorted(absent))}, which no site offers.")
+    if _no_rows(surveys):
+        raise DataError(f"no site has a row that the study can use. {' '.join(notes)}")
+    levels = {}
+    for column in study.touches(rest):
+        if found := common_levels(study, surveys, column):
+            levels[column] = found
+        elif found is not None:
+            raise DataError(f"no site has enough complete rows to name the levels of {column!r}")
+        if found and (doubt := case_doubt(study, column, found)):
+            raise DataError(doubt)
+        if found and len(found) == 1 and not study.matrix:
+            notes.append(f"{column} has only the level {found[0]!r} in the rows used.")
+    if study.matrix and not study.fills_gaps:
+        _check_matrix_rows(surveys, study.matrix.rows, levels[study.matrix.rows])
+    return rest, levels
+
+
+def survey(
+    federation: Federation, study: Study, rest: tuple[str, ...] | None = None
+) -> tuple[Surveys, Sums]:
+    totals, surveys = federation.exchange([Survey(study=study, rest=rest)]), {}
+    for link in federation.links:
+        facts = totals.facts.get(link.name, {})
+        try:
+            surveyed = {key: facts[key] for key in facts.keys() & Surveyed.model_fields.keys()}
+            surveys[link.name] = Surveyed.model_validate(surveyed)
+        except ValidationError as error:
+            raise SiteError(link.name, f"its survey is malformed: {explain(error)}") from None
+    return _in_one_spelling(surveys), totals.sums[0]
+
+
+def _in_one_spelling(surveys: Surveys) -> Surveys:
+    """Sites may head a column in different cases. The first to have it gives its name."""
+    known: set[str] = set()
+    first: dict[str, str] = {}
+    respelt = {}
+    for site, found in surveys.items():
+        own = set(found.rest)
+        name = {c: first[fold(c)] for c in own - known if first.get(fold(c), c) not in own}
+        respelt[site] = found.model_copy(
+            update={
+                "rest": tuple(name.get(c, c) for c in found.rest),
+                "kinds": {name.get(c, c): kind for c, kind in found.kinds.items()},
+                "levels": {name.get(c, c): levels for c, levels in found.levels.items()},
+            }
+        )
+        known.update(respelt[site].rest)
+        first = {fold(c): c for c in found.rest} | first
+    return respelt
+
+
+def common_rest(surveys: Surveys) -> tuple[tuple[str, ...], list[str]]:
+    """The columns that all sites have, and a sentence on each of the others."""
+    owned = {site: set(found.rest) for site, found in surveys.items()}
+    owners = {c: site for site, found in surveys.items() for c in found.rest}
+    rest, lacking = [], []
+    for column, owner in owners.items():
+        if without := next((site for site, own in owned.items() if column not in own), None):
+            lacking.append(f"site {without}: there is no column {column!r}, as there is at {owner}")
+        else:
+            rest.append(column)
+    return tuple(rest), lacking
+
+
+def kind_clash(surveys: Surveys, column: str) -> str | None:
+    sites = {found.kinds.get(column): site for site, found in reversed([*surveys.items()])}
+    odd = sites.get("text") or sites.get("date")
+    if odd is None or "number" not in sites:
+        return None
+    return f"site {odd}: column {column!r} holds text, but numbers at site {sites['number']}"
+
+
+def common_levels(study: Study, surveys: Surveys, column: str) -> tuple[str, ...] | None:
+    """Every level that some site has, in an order that depends on no site. None for a number."""
+    lists = [found.levels[column] for found in surveys.values() if column in found.levels]
+    longest = max(lists, key=len, default=())
+    # An order that the data declares holds if one site has every level and none contradicts it.
+    agreed = all([*filter(set(own).__contains__, longest)] == [*own] for own in lists)
+    levels = list(longest) if agreed else ordered(level for own in lists for level in own)
+    if study.case_of(column) == "merge":
+        levels = [spellings[0] for spellings in _alike(levels)]
+    return tuple(levels) if lists else None
+
+
+def _alike(levels: list[str] | tuple[str, ...]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for level in levels:
+        groups[likeness(level)].append(level)
+    return list(groups.values())
+
+
+def case_doubt(study: Study, column: str, levels: tuple[str, ...]) -> str | None:
+    """Only the analyst knows whether `No` and `no`, or `AA` and `Aa`, are one level."""
+    groups = [" and ".join(map(repr, group)) for group in _alike(levels) if len(group) > 1]
+    if not groups or study.case_of(column):
+        return None
+    return (
+        f"column {column!r} has labels that differ only in case or a final dot: "
+        f"{'; '.join(groups[:10])}. {case_advice(column)}"
+    )
+
+
+def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
+    unit = "observation" if study.matrix else "row"
+    wanted = f"{'complete ' if study.has_model else ''}{unit}"
+    criteria = " within the inclusion criteria" if study.where else ""
+    notes = [
+        f"Site {site} has no {wanted}{criteria}, so it adds nothing."
+        if found.minimum == 1
+        else f"Site {site} has fewer than {found.minimum} {wanted}s or patients{criteria}, "
+        "perhaps none."
+        for site, found in surveys.items()
+        if found.few
+    ]
+    if len(notes) > 1 and _no_rows(surveys):
+        notes = [f"None of the {len(notes)} sites has a {wanted}{criteria}."]
+    for column, label in sorted(set.intersection(*(set(f.unmet) for f in surveys.values()))):
+        notes.append(f"`where` names {label!r}, which no row has in {column}.")
+    dropped, withheld = (round(float(sums[key])) for key in ("dropped", "dropped_withheld"))
+    counts = [f"{dropped:,}"] if dropped else []
+    if withheld:
+        minimum = max(found.minimum for found in surveys.values())
+        counts.append(f"<{minimum} at {'one site' if withheld == 1 else f'{withheld} sites'}")
+    if counts:
+        notes.append(f"Incomplete {unit}s left out: {', and '.join(counts)}.")
+    gaps = sum((Counter(found.gaps) for found in surveys.values()), Counter[str]())
+    if gaps and not study.matrix:
+        most = ", ".join(f"{column} ({count:,})" for column, count in gaps.most_common(8))
+        notes.append(f"Their gaps are in {most}{f' and {len(gaps) - 8} more' * (len(gaps) > 8)}.")
+    return notes
+
+
+def _no_rows(surveys: Surveys) -> bool:
+    return all(found.few and found.minimum == 1 for found in surveys.values())
+
+
+def _check_matrix_rows(surveys: Surveys, column: str, levels: tuple[str, ...]) -> None:
+    for site, found in surveys.items():
+        own = set(map(likeness, found.levels.get(column, ())))
+        if not found.few and (absent := [row for row in levels if likeness(row) not in own]):
+            raise DataError(
+                f"site {site}: no row has {column!r} at {listing(absent)}, so none of its "
+                'observations is complete. Narrow the rows with `where`, or set missing = "mean"'
+            )
+
+
+def _means(study: Study, rest: tuple[str, ...], sums: Sums, factors: set[str]) -> dict[str, float]:
+    means, filled = {}, set(study.fillable(rest)) - factors
+    for column, present, total in zip(
+        study.variables(rest), sums["present"], sums["total"], strict=True
+    ):
+        if column in filled:
+            if present < 0.5:
+                raise DataError(f"column {column!r} has too few values in use to take their mean")
+            means[column] = float(total / present)
+    return means

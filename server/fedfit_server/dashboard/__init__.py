@@ -1,5 +1,0 @@
-"""The dashboard: pages rendered on the server, which load nothing from any other host."""
-
-from fedfit_server.dashboard.app import mount
-
-__all__ = ["mount"]

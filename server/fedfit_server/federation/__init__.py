@@ -1,0 +1,1 @@
+"""Asking all sites a question, and adding up their replies."""

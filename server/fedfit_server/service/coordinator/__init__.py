@@ -1,0 +1,99 @@
+"""All that the server does, behind one object that the API and the dashboard both call."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+
+from sqlalchemy import URL
+
+from fedfit_common.errors import Throttled
+from fedfit_common.service.files import sole_use, write_private
+from fedfit_common.service.tokens import new_token
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.describe import describe
+from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.federation import Federation
+from fedfit_server.results.table_one import Description
+from fedfit_server.service.coordinator.changes import Changes
+from fedfit_server.service.coordinator.scheduler import Runs
+from fedfit_server.service.coordinator.sites import HostedLink, Sites
+from fedfit_server.service.coordinator.throttle import Throttle
+from fedfit_server.service.coordinator.tokens import Tokens
+from fedfit_server.service.settings import ADMIN_TOKEN_FILE, Settings
+from fedfit_server.service.store import Store
+
+DESCRIBE_OUTAGE_SECONDS = 5
+MAX_DESCRIBING = 16  # each holds one of the API's 40 threads
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    def __init__(self, settings: Settings, hosted: Sequence[HostedLink] = ()) -> None:
+        self.settings = settings
+        self.throttle = Throttle(settings.max_rate)
+        self._describing = threading.Semaphore(MAX_DESCRIBING)
+        settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            stack.enter_context(sole_use(settings.state))
+            self.store = stack.enter_context(closing(open_store(settings, alone=True)))
+            self.changes = Changes()
+            self.tokens = Tokens(self.store.tokens)
+            self.sites = Sites(self.store.sites, settings, self.changes, hosted)
+            self.runs = Runs(self.store.runs, settings, self.changes, self.sites)
+            if not self.tokens.admins():
+                self._create_first_admin()
+            self._opened = stack.pop_all()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        monitor = asyncio.create_task(self.sites.monitor())
+        self.runs.start()
+        try:
+            yield
+        finally:
+            monitor.cancel()
+            await asyncio.to_thread(self.close)
+
+    def describe(self, study: Study, by_site: bool = True) -> Description:
+        """Table 1. The caller is waiting, so it waits for no steward, and briefly for a site."""
+        links = [self.sites.link(name) for name in self.sites.choose(study.sites)]
+        outage = min(self.settings.outage_seconds, DESCRIBE_OUTAGE_SECONDS)
+        broadcaster = Broadcaster(Patience(self.settings.attempt_seconds, outage, approval=0))
+        if not self._describing.acquire(blocking=False):
+            raise Throttled(f"{MAX_DESCRIBING} tables are being made already; try again shortly")
+        try:
+            return describe(Federation(links, broadcaster=broadcaster), study, by_site)
+        finally:
+            self._describing.release()
+
+    def interrupt(self) -> None:
+        """End the event streams and pause the runs, before the sites' connections are closed."""
+        self.changes.close()
+        self.runs.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        self.runs.close()
+        self.sites.close()
+        self._opened.close()
+
+    def _create_first_admin(self) -> None:
+        given = self.settings.admin_token
+        secret = given.get_secret_value() if given else new_token("fedfit")
+        if not given:  # the file first, so that no crash leaves a token that nobody has
+            path = self.settings.state / ADMIN_TOKEN_FILE
+            write_private(path, f"{secret}\n")
+            log.info("admin token written", extra={"path": path})
+        self.tokens.create("admin", "admin", secret)
+
+
+def open_store(settings: Settings, alone: bool = False) -> Store:
+    if settings.database:
+        return Store(settings.database.get_secret_value(), alone)
+    path = settings.state / "server.db"
+    # It holds the REST sites' tokens. SQLite gives its side files the same mode.
+    path.touch(mode=0o600)
+    return Store(URL.create("sqlite", database=str(path)))

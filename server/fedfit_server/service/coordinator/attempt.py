@@ -1,0 +1,80 @@
+"""One go at a run, from its first round or its stored ones to whatever end it comes to."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy.exc import OperationalError
+
+from fedfit_common.errors import Cancelled, FedfitError, SiteError
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.broadcast import Broadcaster, Patience, Wait
+from fedfit_server.federation.federation import Federation
+from fedfit_server.results.result import Result
+from fedfit_server.service.coordinator.journal import StoredJournal
+from fedfit_server.service.coordinator.sites import Sites
+from fedfit_server.service.records import Fault, Run, RunState, Waiting
+from fedfit_server.service.store.runs import RunStore
+
+log = logging.getLogger(__name__)
+
+
+class Attempt:
+    def __init__(
+        self,
+        run: Run,
+        store: RunStore,
+        sites: Sites,
+        patience: Patience,
+        changed: Callable[[], None],
+    ) -> None:
+        self.run = run
+        self.broadcaster = Broadcaster(patience, self._note_waits)
+        self._store = store
+        self._sites = sites
+        self._changed = changed
+
+    def __call__(self) -> None:
+        """Raises OperationalError if the database is away, and leaves the run active."""
+        try:
+            if self._move("running"):
+                result = self._fit()
+                self._end("converged" if result.converged else "unconverged", result=result)
+        except Cancelled:
+            pass  # the analyst's cancellation is stored already, and a shutdown changes nothing
+        except OperationalError:
+            raise
+        except FedfitError as error:
+            self._end("stopped" if isinstance(error, SiteError) else "failed", Fault.of(error))
+        except Exception as error:
+            log.exception("run crashed", extra={"run": self.run.id})
+            message = f"a fault in the server ({type(error).__name__}); its log has the details"
+            self._end("failed", Fault(code="server", message=message))
+
+    def _fit(self) -> Result:
+        journal = StoredJournal(self._store, self.run, self._changed)
+        links = [self._sites.link(name) for name in self.run.sites]
+        federation = Federation(
+            links, run=self.run.id, journal=journal, broadcaster=self.broadcaster
+        )
+        return fit(federation, Study.parse(self.run.study))
+
+    def _note_waits(self, waits: dict[str, Wait]) -> None:
+        waiting = {site: Waiting(**asdict(wait)) for site, wait in waits.items()}
+        if self._move("waiting" if waits else "running", waiting=waiting) and waits:
+            causes = {site: wait.cause for site, wait in waits.items()}
+            log.info("run waiting", extra={"run": self.run.id, "sites": causes})
+
+    def _end(
+        self, state: RunState, error: Fault | None = None, result: Result | None = None
+    ) -> None:
+        if self._move(state, error=error, result=result):
+            log.info(f"run {state}", extra={"run": self.run.id, "error": error and error.message})
+
+    def _move(self, state: RunState, **details: Any) -> bool:
+        """False once the run has been cancelled."""
+        moved = self._store.move(self.run.id, state, **details)
+        self._changed()
+        return moved

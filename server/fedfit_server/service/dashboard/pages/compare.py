@@ -1,0 +1,47 @@
+"""Finished runs side by side."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from fedfit_common.errors import BadRequest
+from fedfit_server.results import plots
+from fedfit_server.results.statistics import coefficients
+from fedfit_server.results.summary import MAX_ROWS, Summary
+from fedfit_server.service.api.access import Service
+from fedfit_server.service.dashboard.rendering import render
+from fedfit_server.service.dashboard.sessions import READER
+
+MAX_RUNS = 12
+
+router = APIRouter()
+
+
+@router.get("/compare", dependencies=[READER])
+def compare(
+    request: Request, service: Service, run: Annotated[tuple[str, ...], Query()] = ()
+) -> Response:
+    if not 2 <= len(ids := dict.fromkeys(run)) <= MAX_RUNS:
+        raise BadRequest(f"tick from 2 to {MAX_RUNS} finished runs to compare them")
+    runs = [service.runs.get(id) for id in ids]
+    results = [service.runs.result(id, traffic=False) for id in ids]
+    facts = [Summary(result).sections()[0].facts for result in results]
+    # A matrix reads better as its heat map than as a row for each entry.
+    columns = [
+        (run, estimate, {row.term: row for row in coefficients(result, estimate)})
+        for run, result in zip(runs, results, strict=True)
+        if len(result.shape) == 1
+        for estimate in result.estimates
+    ]
+    in_use = {term: None for *_, rows in columns for term, row in rows.items() if row.estimate}
+    return render(
+        request,
+        "compare.html",
+        runs=runs,
+        facts=facts,
+        labels=list({label: None for own in facts for label in own}),
+        columns=columns,
+        terms=list(in_use)[:MAX_ROWS],
+        left_out=max(len(in_use) - MAX_ROWS, 0),
+        figures=[next(iter(plots.figures(result).values())) for result in results],
+    )
