@@ -25,6 +25,7 @@ class Source(Schema):
     delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
     decimal: Literal[".", ","] | None = None
     header: int | None = Field(None, ge=1, description="The row that names the columns.")
+    names: tuple[str, ...] | None = Field(None, min_length=1, description="If no row names them.")
     totals_row: Literal["drop", "keep"] | None = None
     missing: tuple[str, ...] = Field(MISSING, description="Texts that mean a missing value.")
     memory: ByteSize = Field(ByteSize(2 * 10**9), description="A larger design is kept on disk.")
