@@ -18,7 +18,7 @@ import httpx
 from benchmarks.harness import duration, header, row
 from fedfit.demo.data import write_example
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import load
+from fedfit_client.data.loading import load
 from fedfit_common import __version__
 from fedfit_common.protocol.status import Status
 from fedfit_common.study.definition import Study

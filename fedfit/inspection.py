@@ -6,8 +6,9 @@ from typing import Any
 
 from fedfit.local import federate
 from fedfit.sources import read_sites
-from fedfit_client.data import dataset as datasets
-from fedfit_client.data.dataset import Arrays, Dataset
+from fedfit_client.data import loading
+from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.overview import overview
 from fedfit_client.data.tabular import TableDataset
 from fedfit_client.privacy.policy import Policy
@@ -42,7 +43,7 @@ def describe(
 
 def check(path: Path, study: Study | None, policy: Policy | None) -> Iterator[str]:
     """What was read, and then whether the study opens. It quotes cells, so it stays at the site."""
-    dataset = datasets.load(path)
+    dataset = loading.load(path)
     yield as_text([_contents(path.name, dataset)], [])
     if policy is not None:
         [allowed] = Site(path.name, {path.name: dataset}, policy).status().datasets.values()
@@ -50,7 +51,7 @@ def check(path: Path, study: Study | None, policy: Policy | None) -> Iterator[st
         yield printable(f"The policy lets studies use: {listing(usable, 200) or 'no column'}")
     if study is not None:
         study, notes = study.model_copy(update={"sites": None}), list[str]()
-        federation = federate(study, {datasets.name_of(path): dataset}, policy=policy)
+        federation = federate(study, {loading.name_of(path): dataset}, policy=policy)
         problem = open_problem(federation, agree(federation, study, notes))
         facts = {
             "Fitted on": count(problem.rows, "observation" if study.matrix else "row"),

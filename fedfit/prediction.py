@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedfit import sources
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedfit_client.data import dataset as datasets
+from fedfit_client.data import loading
 from fedfit_client.data.dataset import Dataset
 from fedfit_common.errors import DataError
 
 
 def read(source: Any) -> Dataset:
     """A file's path, or a pandas or Polars data frame."""
-    return datasets.load(source) if isinstance(source, str | Path) else datasets.from_frame(source)
+    return loading.load(source) if isinstance(source, str | Path) else loading.from_frame(source)
 
 
 def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:
@@ -42,7 +42,7 @@ def _names(sources: Sequence[Any]) -> list[str]:
         if path.resolve() in seen:
             raise DataError(f"{path} is listed twice, which would count its rows twice")
         seen.add(path.resolve())
-    for names in ([datasets.name_of(p) for p in paths], [p.resolve().parent.name for p in paths]):
+    for names in ([loading.name_of(p) for p in paths], [p.resolve().parent.name for p in paths]):
         if len(set(names)) == len(paths):
             return names
     return list(map(str, paths))

@@ -19,7 +19,7 @@ from fedfit.experiments.stations import station_files
 from fedfit.local import fit_local
 from fedfit.progress import ProgressDisplay
 from fedfit.remote import Client
-from fedfit_client.data.dataset import load
+from fedfit_client.data.loading import load
 from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
 from fedfit_server.results.layout import count

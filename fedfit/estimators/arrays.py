@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 from fedfit_common.schema import Array

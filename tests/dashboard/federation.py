@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from fedfit.local import LocalLink
-from fedfit_client.data.dataset import from_frame
+from fedfit_client.data.loading import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.study.definition import Study

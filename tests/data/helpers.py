@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fedfit.local import federate, fit_local
-from fedfit_client.data.dataset import from_frame
+from fedfit_client.data.loading import from_frame
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.agreement import agree
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from fedfit_client.data.dataset import Limits, from_frame, load
+from fedfit_client.data.dataset import Limits
+from fedfit_client.data.loading import from_frame, load
 from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError, FedfitError
 from fedfit_common.protocol.setup import Survey

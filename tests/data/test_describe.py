@@ -9,7 +9,8 @@ from fedfit.cli import app
 from fedfit.inspection import describe
 from fedfit.local import federate
 from fedfit.sources import read_sites
-from fedfit_client.data.dataset import Limits, from_frame
+from fedfit_client.data.dataset import Limits
+from fedfit_client.data.loading import from_frame
 from fedfit_common.errors import Refused, StudyError
 from fedfit_common.protocol.setup import Describe
 from fedfit_common.study.definition import Study

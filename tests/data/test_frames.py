@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 
 import fedfit
 from fedfit_client.data import splitting
-from fedfit_client.data.dataset import from_frame
+from fedfit_client.data.loading import from_frame
 from fedfit_client.data.readers import grid, parquet
 from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fedfit
-from fedfit_client.data.dataset import from_frame, load
+from fedfit_client.data.loading import from_frame, load
 from fedfit_common.errors import DataError
 from tests.data.helpers import arrays, fitted, planned
 from tests.support import shared_data

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfit_client.data.dataset import from_frame, load, stamp
+from fedfit_client.data.loading import from_frame, load, stamp
 from fedfit_common.errors import DataError
 from fedfit_common.study.plan import Plan
 from tests.data.helpers import coefficients, design_frame, fitted, stays
@@ -295,7 +295,8 @@ def test_a_changed_file_never_reaches_a_loaded_data_set(tmp_path, saved, expecte
 def test_reading_text_imports_neither_pandas_nor_scipy(tmp_path):
     (tmp_path / "stays.csv").write_text(TEXTS["semicolons and decimal commas"])
     script = (
-        "import sys; from fedfit_client.data.dataset import load, Plan;"
+        "import sys; from fedfit_client.data.loading import load;"
+        "from fedfit_common.study.plan import Plan;"
         "plan = Plan(study={'formula': 'cost ~ weight', 'where': 'ward != \"East\"'});"
         "load('stays.csv').split('stage')['1'].design(plan);"
         "print({'pandas', 'scipy', 'sqlalchemy'} & set(sys.modules))"

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import load
+from fedfit_client.data.loading import load
 from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError, Refused
 from fedfit_common.study.definition import Study

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.study.definition import Study
 
 

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 
 from fedfit.experiments.simulations import low_rank, sparse
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.design import Design
 from fedfit_common.study.definition import Study
 from tests.methods.helpers import fit

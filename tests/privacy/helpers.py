@@ -3,7 +3,8 @@
 import numpy as np
 
 from fedfit.local import LocalLink
-from fedfit_client.data.dataset import Arrays, from_frame
+from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.loading import from_frame
 from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
 from fedfit_common.families import Quantile

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fedfit_client import runs
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_client.privacy.guards.exposure import exposures, reset
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import FILE, State

@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import Refused
 from fedfit_common.families import Huber, Quantile
 from fedfit_common.protocol import triangle

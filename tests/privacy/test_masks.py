@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_client.site import Site
 from fedfit_common.errors import DataError, FedfitError, Refused, SiteError, Unreachable
 from fedfit_common.protocol import fixed_point, wire

@@ -12,7 +12,8 @@ from scipy.stats import norm
 
 from fedfit.experiments import simulations
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import Arrays, from_frame, load
+from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.loading import from_frame, load
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fedfit.cli import app
-from fedfit_client.data.dataset import load
+from fedfit_client.data.loading import load
 from fedfit_client.privacy.audit import AuditLog, Verification, fingerprint
 from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site

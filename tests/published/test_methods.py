@@ -6,7 +6,7 @@ from fedfit import HuberRegressor, MatrixRegressor, QuantileRegressor
 from fedfit.estimators.arrays import split
 from fedfit.experiments import beijing, simulations
 from fedfit.local import LocalLink, fit_local
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_client.site import Site
 from fedfit_common.errors import StudyError
 from fedfit_common.families import Huber, Quantile

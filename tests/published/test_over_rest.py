@@ -3,7 +3,7 @@ import pytest
 
 from fedfit.experiments import simulations
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation

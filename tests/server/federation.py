@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import fedfit
 from fedfit.cli import app
 from fedfit.local import LocalLink, fit_local
-from fedfit_client.data.dataset import from_frame
+from fedfit_client.data.loading import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Unreachable
 from fedfit_common.study.definition import Study

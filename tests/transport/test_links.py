@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from fedfit.cli import app
 from fedfit.local import fit_local
-from fedfit_client.data.dataset import Arrays
+from fedfit_client.data.arrays import Arrays
 from fedfit_client.privacy.audit import Verification
 from fedfit_common.errors import DataError, Refused, Unreachable
 from fedfit_common.study.definition import Study

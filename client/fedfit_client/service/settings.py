@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, FilePath, field_validator, model_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from fedfit_client.data.dataset import name_of
+from fedfit_client.data.loading import name_of
 from fedfit_common.errors import SettingsError
 from fedfit_common.protocol.service import TOKEN_PATTERN
 from fedfit_common.service.settings import ServiceSettings

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Hashable, ItemsView, Iterator, Mapping
 from pathlib import Path
 
-from fedfit_client.data.dataset import Dataset, load, stamp
+from fedfit_client.data.dataset import Dataset
+from fedfit_client.data.loading import load, stamp
 from fedfit_client.data.source import Source
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,39 @@
+"""An archive of arrays, as numpy.savez writes."""
+
+import hashlib
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from fedfit_client.data.arrays import Arrays
+from fedfit_common.errors import DataError
+from fedfit_common.schema import Array
+
+
+def read(path: Path) -> Arrays:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            names = {name.lower(): name for name in archive}
+            x, y = (np.asarray(archive[names[k]]) if k in names else None for k in "xy")
+    except ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error:
+        raise DataError("it is not an archive of numeric arrays, as numpy.savez writes") from None
+    if x is None or x.ndim not in (2, 3) or not x.size:
+        raise DataError("it must hold an array X of shape (n, d) or (n, p, q), with n above 0")
+    if y is not None and y.shape not in ((len(x),), (len(x), 1)):
+        raise DataError(f"y must have one number for each row of X, but has shape {y.shape}")
+    digest = hashlib.sha256(repr(x.shape).encode())
+
+    def numbers(name: str, array: np.ndarray) -> Array:
+        if array.dtype.kind not in "biuf":
+            raise DataError(f"{name} holds {array.dtype}, not real numbers")
+        array = np.ascontiguousarray(array, np.float64)
+        if not np.isfinite([array.min(), array.max()]).all():
+            row = np.argwhere(~np.isfinite(array))[0, 0]
+            raise DataError(f"{name} holds NaN or infinity", f"The first is in {name}[{row}].")
+        digest.update(array.data)
+        return array
+
+    x, y = numbers("X", x), None if y is None else numbers("y", y).ravel()
+    return Arrays(x, y, digest.hexdigest()[:16])
