@@ -1,0 +1,113 @@
+"""All that release 0.1.0 stored opens whole."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedfit
+from fedfit.cli import app
+from fedfit_client.privacy.policy import Policy
+from tests.released.make import ADMIN, MODELS, ROWS
+from tests.server.federation import wait_online
+
+
+def steward(stored, site, *arguments):
+    arguments = ["site", *arguments, "--state", str(stored / site / "state")]
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def assert_same(model, facts, stored):
+    assert model.names == facts["names"]
+    assert model.coef.tolist() == facts["coef"]
+    predictions = model.predict(stored / "east" / "stays.csv", site="east")
+    np.testing.assert_allclose(predictions, facts["predictions"], rtol=1e-12)
+    then = pd.DataFrame(facts["summary"]).select_dtypes("number")
+    now = model.summary().to_frame()[then.columns]
+    np.testing.assert_allclose(now.to_numpy(float), then.to_numpy(float), rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_gives_the_same_figures(stored, expected, name):
+    model = fedfit.load(stored / "models" / f"{name}.json")
+    assert_same(model, expected["models"][name], stored)
+    model.save(stored / "again.json")
+    assert_same(fedfit.load(stored / "again.json"), expected["models"][name], stored)
+
+
+def test_the_policy_says_the_same(stored):
+    policy = Policy.from_toml(stored / "policy.toml")
+    assert policy.columns == ("days", "age", "dose", "ward", "visit")
+    assert (policy.id_column, policy.methods, policy.min_size) == ("patient", ("newton", "csl"), 3)
+    assert policy.standing_rule.admits("labs") and not policy.standing_rule.admits("stays")
+
+
+@pytest.mark.parametrize("site", ROWS)
+def test_a_site_keeps_its_key_tokens_and_audit_log(stored, expected, site):
+    then = expected["sites"][site]
+    assert steward(stored, site, "key").strip() == then["key"]
+    assert "analyst" in steward(stored, site, "token", "list")
+    last = then["audit"].split()[-1]
+    assert "Verified" in steward(stored, site, "audit", "--expect", last)
+
+
+@pytest.mark.parametrize("site", ROWS)
+def test_a_site_keeps_its_exposure_record(stored, expected, site):
+    assert steward(stored, site, "exposure") == expected["sites"][site]["exposure"]
+
+
+def test_each_decision_is_found_by_the_id_in_the_audit_log(stored, expected):
+    for name, id in expected["approvals"].items():
+        decision = "approved" if name in ("table", "failing") else name
+        shown = steward(stored, "north", "studies", id)
+        assert shown.split()[1].rstrip(",") == decision
+
+
+def test_the_federation_goes_on_where_it_stopped(stored, expected, services):
+    def serve(name, *arguments, state):
+        return services.add(name, *arguments, "--state", stored / state)
+
+    server = serve("server", "server", "serve", state="server")
+    flags = ["--policy", stored / "policy.toml", "--server", server.url]
+    sites = {
+        name: serve(
+            name, "site", "serve", stored / name / "stays.csv", *flags, state=f"{name}/state"
+        )
+        for name in ROWS
+    }
+    with closing(sqlite3.connect(stored / "server" / "server.db")) as database, database:
+        database.execute("UPDATE sites SET url = ? WHERE name = 'east'", [sites["east"].url])
+    for service in (server, *sites.values()):
+        service.start()
+
+    with fedfit.connect(server.ready().url, ADMIN) as client:
+        runs = client.runs().runs
+        for run, then in zip(runs, expected["runs"], strict=True):
+            assert run.model_dump(mode="json", include=set(then)) == then
+        [done] = [run.id for run in runs if run.has_result]
+        assert_same(client.wait(done), expected["fit"], stored)
+
+        for token in expected["tokens"].values():
+            with fedfit.connect(server.url, token) as holder:
+                assert holder.runs().total == len(runs)
+        with (
+            fedfit.connect(server.url, expected["revoked"]) as holder,
+            pytest.raises(fedfit.FedfitError, match="token"),
+        ):
+            holder.runs()
+
+        wait_online(client, sites.values())
+        studies = expected["studies"]
+        for again in (client.submit(studies["approved"]), client.rerun(done)):
+            for update in client.follow(again.id):
+                assert "approval" not in update.run.why_waiting()
+            error = client.wait(again.id).coef - expected["fit"]["coef"]
+            assert (
+                np.abs(error) < list(expected["fit"]["summary"]["std_error"].values())[1:]
+            ).all()
+        assert client.describe(studies["table"]).overall.rows.value == sum(ROWS.values())
