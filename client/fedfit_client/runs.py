@@ -1,18 +1,13 @@
 """The runs that a site has open. One that it forgets is simply opened again."""
 
-import secrets
 import time
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.design import Design
-from fedfit_client.privacy.approval import Proposal
-
-if TYPE_CHECKING:
-    from fedfit_client.privacy.guards.joint import JointCheck
-    from fedfit_client.privacy.guards.levels import Levels
-    from fedfit_client.privacy.masks import Masks
+from fedfit_client.privacy.digests import digest
+from fedfit_common.study.plan import Plan
 
 MAX_RUNS = 256
 MAX_IDLE_CELLS = 2**25
@@ -20,51 +15,69 @@ IDLE_SECONDS = 10
 MAX_CELLS = 2**30
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     """A run keeps the version of the data that it first got."""
 
     site: str
-    salt: str = field(default_factory=lambda: secrets.token_hex(32))
-    used: float = 0
-    dataset: Dataset | None = None
-    version: str = ""
-    proposal: Proposal | None = None
+    dataset: Dataset
+    """With just the columns that the study may use."""
+    version: str
     plan_id: str = ""
     design: Design | None = None
-    openings: dict[str, str | None] = field(default_factory=dict)
-    """The replies to Open that left, and why each could not have left this site alone."""
-    levels: Levels | None = None
-    masks: Masks | None = None
-    check: JointCheck | None = None
 
 
-class Runs:
-    def __init__(self, site: str) -> None:
-        self._site = site
-        self._runs: dict[str, Run] = {}
+@dataclass
+class _Slot[S]:
+    session: S
+    run: Run | None = None
+    used: float = 0
 
-    def use(self, name: str) -> Run:
-        run = self._runs[name] = self._runs.pop(name) if name in self._runs else Run(self._site)
-        run.used = time.monotonic()
-        if len(self._runs) > MAX_RUNS:
-            del self._runs[next(iter(self._runs))]
+
+class Runs[S]:
+    """By name, each with the session `S` that the site's mechanism keeps for it."""
+
+    def __init__(self, begin: Callable[[], S]) -> None:
+        self._begin = begin
+        self._slots: dict[str, _Slot[S]] = {}
+
+    def session(self, name: str) -> S:
+        """Marks the run as the most recently used."""
+        slot = self._slots[name] = self._slots.pop(name, None) or _Slot(self._begin())
+        slot.used = time.monotonic()
+        if len(self._slots) > MAX_RUNS:
+            del self._slots[next(iter(self._slots))]
+        return slot.session
+
+    def get(self, name: str) -> Run | None:
+        return self._slots[name].run
+
+    def keep(self, name: str, run: Run) -> Run:
+        self._slots[name].run = run
         return run
 
-    def design_like(self, run: Run) -> Design | None:
-        """Runs of the same plan on the same data share their design."""
-        for other in self._runs.values():
-            if other.design and (other.plan_id, other.version) == (run.plan_id, run.version):
-                return other.design
-        return None
+    def open(self, name: str, run: Run, plan: Plan) -> Run:
+        """The run with the plan's design. Runs of one plan on the same data share it."""
+        run = replace(run, plan_id=digest(plan), design=None)
+        for other in (slot.run for slot in self._slots.values()):
+            if (
+                other
+                and other.design
+                and (other.plan_id, other.version) == (run.plan_id, run.version)
+            ):
+                return self.keep(name, replace(run, design=other.design))
+        self.keep(name, run)
+        self._make_room()
+        return self.keep(name, replace(run, design=run.dataset.design(plan, run.site)))
 
-    def make_room(self) -> None:
+    def _make_room(self) -> None:
         """Forget the least recently used designs: idle ones soon, and busy ones if need be."""
         cells, counted = 0, set[int]()
-        for name, run in reversed(list(self._runs.items())[:-1]):
-            if run.design and id(run.design) not in counted:
-                counted.add(id(run.design))
-                cells += len(run.design.ids) * (run.design.width + 2)
-            idle = time.monotonic() - run.used > IDLE_SECONDS
-            if run.design and cells > (MAX_IDLE_CELLS if idle else MAX_CELLS):
-                del self._runs[name]
+        for name, slot in reversed(list(self._slots.items())):
+            if design := slot.run and slot.run.design:
+                if id(design) not in counted:
+                    counted.add(id(design))
+                    cells += len(design.ids) * (design.width + 2)
+                idle = time.monotonic() - slot.used > IDLE_SECONDS
+                if cells > (MAX_IDLE_CELLS if idle else MAX_CELLS):
+                    del self._slots[name]

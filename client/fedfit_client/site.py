@@ -1,17 +1,14 @@
 """A site's one door: every request, over any link, is answered by `Site.handle`."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedfit_client.data.dataset import Dataset, Limits
-from fedfit_client.privacy.admission import Admission
-from fedfit_client.privacy.digests import digest
-from fedfit_client.privacy.guards.gate import Gate
-from fedfit_client.privacy.guards.objection import Objection
+from fedfit_client.data.dataset import Dataset
+from fedfit_client.privacy import mechanisms
+from fedfit_client.privacy.mechanisms.base import Session
 from fedfit_client.privacy.policy import Policy
-from fedfit_client.privacy.state import State
 from fedfit_client.runs import Run, Runs
 from fedfit_client.statistics import local_fit, sums
 from fedfit_client.statistics.release import Release
@@ -33,7 +30,7 @@ from fedfit_common.protocol.masking import Hello
 from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.setup import Open, TableQuestion
 from fedfit_common.protocol.status import Status
-from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 
 if TYPE_CHECKING:
     from fedfit_client.privacy.audit import AuditLog
@@ -59,142 +56,96 @@ class Site:
     ) -> None:
         self.name = name
         self.datasets = datasets
-        self.policy = policy
         self._audit = audit
-        self._admission: Admission | None = None
-        self._gate: Gate | None = None
-        if policy:
-            state = State(state_dir)
-            self._admission = Admission(name, policy, state, self._note)
-            self._gate = Gate(name, datasets, policy, state)
-        self._runs = Runs(name)
+        self._mechanism = mechanisms.choose(name, datasets, policy, state_dir, self._note)
+        self._runs = Runs(self._mechanism.session)
         self._lock = threading.Lock()
 
     def status(self) -> Status:
-        catalogues = {name: self._allowed(data).catalogue() for name, data in self.datasets.items()}
-        key = self._gate.keyring.public if self._gate else None
+        offer, key = self._mechanism.offer, self._mechanism.key
+        catalogues = {name: offer(data).catalogue() for name, data in self.datasets.items()}
         return Status(name=self.name, version=__version__, datasets=catalogues, key=key)
 
     def handle(self, request: Request) -> Reply:
         """The audit entry is written before the reply or the error leaves."""
         with self._lock:
-            run = self._runs.use(request.study)
+            session = self._runs.session(request.study)
             try:
-                reply = self._reply(run, request)
-            except Objection as objection:
-                self._record("refused", run, request, cause=str(objection))
-                raise Refused(self.name, str(objection)) from None
+                reply = self._reply(session, request)
+            except Refused as refusal:
+                self._record("refused", session, request, cause=refusal.cause)
+                raise Refused(self.name, refusal.cause, refusal.rule) from None
             except Pending:  # asked again every few seconds, and recorded when it was filed
                 raise
             except FedfitError as error:
-                self._record("error", run, request, cause=Failure.of(error).message)
+                self._record("error", session, request, cause=Failure.of(error).message)
                 raise
             if self._audit:
                 from fedfit_client.privacy.audit import fingerprint
 
                 event = "check" if request.step or reply.inventory else "reply"
                 left = fingerprint(wire.encode(reply))
-                self._record(event, run, request, masked=bool(reply.masked), **left)
+                self._record(event, session, request, masked=bool(reply.masked), **left)
             return reply
 
     def _note(self, event: str, **fields: Any) -> None:
         if self._audit:
             self._audit.append(event, **fields)
 
-    def _record(self, event: str, run: Run, request: Request, **fields: Any) -> None:
+    def _record(self, event: str, session: Session, request: Request, **fields: Any) -> None:
         asked = [request.step] if request.step else request.questions
         kinds = list(dict.fromkeys(part.kind for part in asked))
-        approval = run.proposal and run.proposal.short_id
-        self._note(event, study=request.study, approval=approval, questions=kinds, **fields)
+        self._note(event, study=request.study, approval=session.approval, questions=kinds, **fields)
 
-    def _reply(self, run: Run, request: Request) -> Reply:
-        gate = self._gate
+    def _reply(self, session: Session, request: Request) -> Reply:
         if isinstance(request.step, Hello):
-            return Reply.model_construct(sums=[], member=gate.member(run) if gate else None)
-        self._prepare(run, request)
-        if gate:
-            return gate.reply(run, request, self._answers(run, request))
-        if request.step:
-            raise BadRequest("a site without a policy takes no part in a joint check")
-        releases = list(self._answers(run, request))
-        facts = {key: fact for release in releases for key, fact in release.facts.items()}
-        return Reply.model_construct(sums=[release.sums for release in releases], facts=facts)
-
-    def _prepare(self, run: Run, request: Request) -> None:
-        """Settle which data and study the request is about, and whether that study may run."""
+            return Reply.model_construct(sums=[], member=session.member())
+        run = self._runs.get(request.study) or self._begin(session, request)
+        session.admit(request)
         for question in request.questions:
-            if isinstance(question, TableQuestion):
-                self._pin(run, question.study)
-            elif isinstance(question, Open):
+            if isinstance(question, Open):
                 if len(request.questions) > 1:
                     raise BadRequest("a request that opens a study asks nothing else")
-                self._pin(run, question.plan.study)
-            elif run.design is None:
+                run = self._runs.open(request.study, run, question.plan)
+            elif run.design is None and not isinstance(question, TableQuestion):
                 raise UnknownStudy(self.name, f"study {request.study} is not open")
-        if run.dataset is None:
-            raise UnknownStudy(self.name, f"study {request.study} is not open")
-        if self._admission and run.proposal:
-            self._admission.admit(run.proposal)
         numbers = sum(_numbers(question, run) for question in request.questions)
         if numbers > (most := MAX_MASKED_NUMBERS if request.roster else MAX_NUMBERS):
             raise TooLarge(f"the reply would hold {numbers:,} numbers; the most is {most:,}")
+        answers = (_answer(session, run, question) for question in request.questions)
+        return session.release(run, request, answers)
 
-    def _pin(self, run: Run, study: Study) -> None:
-        if run.dataset is None:
-            name = study.dataset
-            if name is None and len(self.datasets) == 1:
-                [name] = self.datasets
-            if name is None or name not in self.datasets:
-                raise StudyError(f"set dataset to one of: {', '.join(self.datasets)}")
-            whole = self.datasets[name]
-            allowed = self._allowed(whole)
-            if self._admission:
-                allowed = self._admission.propose(run, study, name, allowed)
-            run.dataset, run.version = allowed, whole.version
-        if run.proposal and run.proposal.study != study:
-            raise Objection("frozen: a run keeps the study that it began with. Start a new run")
+    def _begin(self, session: Session, request: Request) -> Run:
+        """Settle which study and which version of the data a new run is about."""
+        match request.questions:
+            case [TableQuestion(study=study) | Open(plan=Plan(study=study)), *_]:
+                name = study.dataset
+            case _:
+                raise UnknownStudy(self.name, f"study {request.study} is not open")
+        if name is None and len(self.datasets) == 1:
+            [name] = self.datasets
+        if name is None or name not in self.datasets:
+            raise StudyError(f"set dataset to one of: {', '.join(self.datasets)}")
+        whole = self.datasets[name]
+        allowed = session.begin(study, name, self._mechanism.offer(whole))
+        return self._runs.keep(request.study, Run(self.name, allowed, whole.version))
 
-    def _allowed(self, dataset: Dataset) -> Dataset:
-        if self.policy is None:
-            return dataset
-        listed = self.policy.columns
-        return dataset.restrict(None if listed == "all" else listed, self.policy.id_column)
 
-    def _answers(self, run: Run, request: Request) -> Iterator[Release]:
-        """Lazy: the gate judges each as it comes, and computes none that it would refuse unseen."""
-        return (self._answer(run, question) for question in request.questions)
-
-    def _answer(self, run: Run, question: Question) -> Release:
-        assert run.dataset is not None
-        if isinstance(question, TableQuestion):
-            policy = self.policy
-            limits = Limits(policy.min_size, policy.max_levels) if policy else Limits()
-            return run.dataset.tell(question, limits)
-        if isinstance(question, Open):
-            return self._open(run, run.dataset, question)
-        assert run.design is not None
-        if isinstance(question, LocalFit):
-            return local_fit.answer(question, run.design)
-        return sums.answer(question, run.design, guarded=self.policy is not None)
-
-    def _open(self, run: Run, dataset: Dataset, question: Open) -> Release:
-        plan_id = digest(question.plan)
-        if run.design is None or run.plan_id != plan_id:
-            if self.policy and run.design:
-                raise Objection("frozen: a run keeps the plan that it opened. Start a new run")
-            run.plan_id, run.design = plan_id, None
-            self._runs.make_room()
-            run.design = self._runs.design_like(run) or dataset.design(question.plan, self.name)
+def _answer(session: Session, run: Run, question: Question) -> Release:
+    if isinstance(question, TableQuestion):
+        return run.dataset.tell(question, session.limits)
+    assert run.design is not None
+    if isinstance(question, Open):
         release = run.design.total(sums.totals)
         release.facts = {
             "shape": list(run.design.shape),
             "version": run.version,
             "clustered": run.design.patients is not None,
-            "guarded": self.policy is not None,
         }
-        if self.policy is None:
-            release.facts["rows"] = len(run.design.ids)
         return release
+    if isinstance(question, LocalFit):
+        return local_fit.answer(question, run.design)
+    return sums.answer(question, run.design, guarded=session.reads_weights)
 
 
 def _numbers(question: Question, run: Run) -> int:

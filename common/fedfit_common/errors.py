@@ -23,7 +23,8 @@ FedfitError
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from enum import StrEnum, auto
+from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
@@ -128,15 +129,40 @@ class Pending(SiteError):
     status = 409
 
 
+class Rule(StrEnum):
+    """The rules by which a site refuses."""
+
+    APPROVAL = auto()
+    COLUMNS = auto()
+    FROZEN = auto()
+    METHOD = auto()
+    MASKS = auto()
+    SIZE = auto()
+    ROWS = auto()
+    EXPOSURE = auto()
+    CLIPPED = auto()
+    LEVEL = auto()
+    EXTREME = auto()
+    SHARE = auto()
+    COVER = auto()
+    PROBING = auto()
+    REFRESHED = auto()
+
+
 class Refused(SiteError):
-    """The cause starts with the rule's name and a colon, and says what the analyst can do."""
+    """The cause says what the analyst can do, and never quotes the data."""
 
     code = "refused"
     status = 403
 
-    @property
-    def rule(self) -> str:
-        return self.cause.partition(":")[0]
+    def __init__(self, site: str, cause: str, rule: Rule | None = None) -> None:
+        super().__init__(site, cause)
+        self.rule = rule
+
+    @classmethod
+    def by(cls, rule: Rule, reason: str) -> Self:
+        """Inside a site, whose door adds its name."""
+        return cls("", f"{rule}: {reason}", rule)
 
 
 class UnknownStudy(SiteError):

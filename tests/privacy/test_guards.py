@@ -308,3 +308,9 @@ def test_state_is_private_and_versioned(tmp_path):
     sqlite3.connect(tmp_path / FILE).execute("PRAGMA user_version = 2").connection.close()
     with pytest.raises(SettingsError, match="format 2"):
         State(tmp_path)
+
+
+@pytest.mark.parametrize(("limit", "shown"), [(0.9, True), (0.5, False)])
+def test_table_one_keeps_to_the_policys_leverage(limit, shown):
+    sites = Sites([table(100, g=np.sin(np.arange(100)) + 12 * first(1))], max_leverage=limit)
+    assert (describe(Federation(sites.links), Study()).overall.numbers["g"].sd is not None) == shown

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from fedfit_client.privacy.guards import basis, joint_basis
 from fedfit_client.privacy.guards.exposure import exposures
-from fedfit_client.privacy.guards.objection import Objection
 from fedfit_client.privacy.state import State
+from fedfit_common.errors import Refused
 from tests.privacy.helpers import Sites, arrays, smooth
 
 
@@ -60,7 +60,7 @@ def test_a_long_basis_lies_on_disk_and_a_full_one_refuses(tmp_path, monkeypatch)
     assert isinstance(trial.added.base.base, np.memmap)
     np.testing.assert_allclose(trial.leverage, hat(vectors))
     monkeypatch.setattr(basis, "MAX_VECTORS", 19)
-    with pytest.raises(Objection, match="is full"):
+    with pytest.raises(Refused, match="is full"):
         own(vectors)
 
 

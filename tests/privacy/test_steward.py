@@ -144,3 +144,14 @@ def test_a_renamed_file_does_not_get_a_fresh_state_folder(tmp_path, rows):
     frame[:rows].to_csv(new := tmp_path / "new.csv")
     served = fedfit("site", "serve", new, "--port", 0, cwd=tmp_path)
     assert served.returncode == 1 and "give that as --state" in served.stderr
+
+
+def test_the_approval_text_admits_what_a_published_method_releases(tmp_path, steward):
+    sites = Sites([table(100)], methods=["newton", "csl"], standing_rule=None)
+    sites.links[0].site = Site("s0", {"data": sites.data[0]}, sites.policy, tmp_path)
+    usual, published = (
+        " ".join(steward("studies", proposed(sites, method=method, **STUDY)).split())
+        for method in ("newton", "csl")
+    )
+    assert "No row" in usual and "models fitted" not in usual
+    assert "No row" not in published and "models fitted" in published

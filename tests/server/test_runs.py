@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose, assert_array_equal
 from sqlalchemy.exc import OperationalError
 
-from fedfit_common.errors import Conflict, NotFound, Refused, SettingsError, StudyError
+from fedfit_common.errors import Conflict, NotFound, Refused, Rule, SettingsError, StudyError
 from fedfit_common.study.definition import Study
 from fedfit_server.service.app import create_app
 from fedfit_server.service.coordinator import Coordinator, attempt, journal
@@ -232,7 +232,7 @@ def test_a_refusal_that_the_method_worked_round_is_replayed(start):
 
         def guarded(request):
             if len(link.asked) == GONE_AFTER + 2:
-                raise Refused("b", "level: one row would take all the weight")
+                raise Refused("b", "level: one row would take all the weight", Rule.LEVEL)
             return handle(request)
 
         link.site.handle = guarded

@@ -16,7 +16,6 @@ from fedfit_common.protocol.setup import Describe, Surveyed, TableQuestion
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
 
-_MAX_LEVERAGE = 0.9
 _CELLS = 2**24
 _OTHER = -2  # a label that only rows left out have
 
@@ -142,10 +141,10 @@ class _Teller:
     def _singles_out(self, values: Array) -> bool:
         """Whether a mean and a spread would give away an outlier, or a rare value's count."""
         x = values[self.usable & ~np.isnan(values)]
-        if self.limits.min_count == 1 or not len(x):
+        if not len(x):
             return False
-        squares = (x - x.mean()) ** 2
-        dominated = squares.max() > (_MAX_LEVERAGE - 1 / len(x)) * squares.sum()
+        squares, limit = (x - x.mean()) ** 2, self.limits.max_leverage
+        dominated = limit < 1 and squares.max() > (limit - 1 / len(x)) * squares.sum()
         return bool(dominated or self._rare(values).any())
 
     def _moments(self, column: str, values: Array, center: float) -> tuple[float, float, float]:

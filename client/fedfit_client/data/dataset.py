@@ -17,6 +17,7 @@ class Limits:
 
     min_count: int = 1
     max_levels: int = MAX_LEVELS
+    max_leverage: float = 1
 
 
 UNGUARDED = Limits()

@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.privacy.approval import Approvals, Proposal
-from fedfit_client.privacy.guards.objection import Objection
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
-from fedfit_client.runs import Run
-from fedfit_common.errors import DataError, Pending
+from fedfit_common.errors import DataError, Pending, Refused, Rule
 from fedfit_common.families import Quantile
 from fedfit_common.labels import fold, listing
 from fedfit_common.protocol.envelope import Question
@@ -24,18 +22,20 @@ class Admission:
         self._approvals = Approvals(state)
         self._note = note
 
-    def propose(self, run: Run, study: Study, name: str, dataset: Dataset) -> Dataset:
-        """Freeze the run's study. Returns the data set with just the columns that it names."""
+    def propose(self, study: Study, name: str, dataset: Dataset) -> Proposal:
+        """The study with just the columns that it names, if the policy lists them."""
         if study.method not in self._policy.methods:
-            raise Objection(
-                f"method: the steward has not consented to {study.method}. Use "
-                f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`"
+            raise Refused.by(
+                Rule.METHOD,
+                f"the steward has not consented to {study.method}. Use "
+                f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`",
             )
         present = dataset.catalogue()
         if wrong := self._policy.unlisted(study.columns):
-            raise Objection(
-                f"columns: the steward does not list {listing(wrong)}. Use {listing(present)}, "
-                "or ask the steward to add it to `columns`"
+            raise Refused.by(
+                Rule.COLUMNS,
+                f"the steward does not list {listing(wrong)}. Use {listing(present)}, "
+                "or ask the steward to add it to `columns`",
             )
         known = {fold(column) for column in present}
         if present and (
@@ -47,18 +47,21 @@ class Admission:
         columns = [
             c for c, kind in present.items() if fold(c) in named or (takes_all and kind != "id")
         ]
-        run.proposal = Proposal(study=study, dataset=name, columns=columns)
-        return dataset.restrict(columns)
+        return Proposal(study=study, dataset=name, columns=columns)
 
     def admit(self, proposal: Proposal) -> None:
         decision, note = self._approvals.decision(proposal.id)
         if decision == "rejected":
             reason = f" ({note})" if note else ""
-            raise Objection(f"approval: the steward rejected this study{reason}. Ask the steward")
+            raise Refused.by(
+                Rule.APPROVAL, f"the steward rejected this study{reason}. Ask the steward"
+            )
         rule = self._policy.standing_rule
         standing = rule is not None and rule.admits(proposal.dataset)
         if decision is None and not standing and self._approvals.full():
-            raise Objection("approval: too many studies wait for the steward. Try again later")
+            raise Refused.by(
+                Rule.APPROVAL, "too many studies wait for the steward. Try again later"
+            )
         if decision in (None, "waiting" if standing else "standing"):
             event = "admitted" if standing else "waiting"
             study = proposal.study.model_dump(mode="json", exclude_defaults=True)
@@ -77,7 +80,8 @@ def check_consent(question: Question, study: Study) -> None:
         points.append(question.baseline)
     unsmoothed = any(isinstance(p.loss, Quantile) and not p.loss.bandwidth for p in points)
     if study.method == "newton" and (unsmoothed or isinstance(question, LocalFit)):
-        raise Objection(
-            "method: fitted models and unsmoothed scores leave only for a published method that "
-            "the steward consents to. Use a bandwidth above 0"
+        raise Refused.by(
+            Rule.METHOD,
+            "fitted models and unsmoothed scores leave only for a published method that "
+            "the steward consents to. Use a bandwidth above 0",
         )

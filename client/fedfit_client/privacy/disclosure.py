@@ -6,14 +6,14 @@ from fedfit_common.study.definition import Study
 _SUMS = (
     "the number of rows used and dropped; the labels of text columns; counts, means and spreads "
     "(Table 1), also for this site alone; and in each round of a fit, sums over all rows of the "
-    "columns and their products, weighted by how well a trial model fits each row. No row, "
-    "minimum or maximum."
+    "columns and their products, weighted by how well a trial model fits each row."
 )
+_NO_ROW = "No row, minimum or maximum."
 _MASKED = "where three sites or more mask them, the server sees only totals over the sites."
 _TRACED = "the server can tell this site's sums apart, so they must pass its guards alone."
 _MODELS = (
-    "models fitted to this site's rows alone, and unsmoothed scores. These can give single rows "
-    "away."
+    "This method also releases models fitted to this site's rows alone, and unsmoothed scores. "
+    "These can give single rows away."
 )
 
 
@@ -25,14 +25,14 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
         "Name": study.name,
         "Data set": proposal.dataset,
         "Model": _model(study, bool(proposal.columns)),
+        "Method": study.method if study.method != "newton" else "",
         "Columns": ", ".join(proposal.columns),
         "Rows": f"those where {' and '.join(f'({c})' for c in study.where)}" if study.where else "",
         "Held out": f"{study.holdout:.0%} of rows, for sums of their errors"
         if study.holdout
         else "",
         "Sites": ", ".join(study.sites or ["all that the server knows"]),
-        "Releases": _SUMS,
-        "Also": f"by the method {study.method}: {_MODELS}" if study.method != "newton" else "",
+        "Releases": f"{_SUMS} {_NO_ROW if study.method == 'newton' else _MODELS}",
         "To whom": _TRACED if traced else _MASKED,
     }
     return [(heading, text) for heading, text in lines.items() if text]

@@ -12,8 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedfit_client.privacy.digests import digest
-from fedfit_client.privacy.guards.objection import Objection
-from fedfit_common.errors import BadRequest, DataError
+from fedfit_common.errors import BadRequest, DataError, Refused, Rule
 from fedfit_common.labels import listing
 from fedfit_common.protocol import fixed_point
 from fedfit_common.protocol.masking import MAX_SITES, MIN_SITES, Member
@@ -38,14 +37,17 @@ class Keyring:
 
     def check(self, roster: list[Member]) -> None:
         if len(roster) < MIN_SITES or len({member.key for member in roster}) < len(roster):
-            raise Objection(f"masks: they need {MIN_SITES} sites or more, each with its own key")
+            raise Refused.by(
+                Rule.MASKS, f"they need {MIN_SITES} sites or more, each with its own key"
+            )
         others = [member for member in roster if member.key != self.public]
         if self._pinned and (
             wrong := [m.name for m in others if self._pinned.get(m.name) != m.key]
         ):
-            raise Objection(
-                f"masks: the key given for {listing(wrong)} is not one that the steward pinned. "
-                "Ask the steward to pin it, or leave that site out"
+            raise Refused.by(
+                Rule.MASKS,
+                f"the key given for {listing(wrong)} is not one that the steward pinned. "
+                "Ask the steward to pin it, or leave that site out",
             )
 
 

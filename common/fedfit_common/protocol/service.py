@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, field_validator
 
-from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError, blame
+from fedfit_common.errors import DataError, FedfitError, Refused, Rule, SiteError, StudyError, blame
 from fedfit_common.protocol.envelope import PROTOCOL
 from fedfit_common.schema import Schema
 
@@ -42,17 +42,20 @@ class Failure(Schema):
 
     code: str = Field(description="The kind of error, such as refused, pending or data.")
     message: str
+    rule: Rule | None = Field(None, description="Of a refusal.")
 
     @classmethod
     def of(cls, error: FedfitError) -> Self:
         message = error.cause if isinstance(error, SiteError) else str(error)
-        return cls(code=error.code, message=message)
+        return cls(code=error.code, message=message, rule=getattr(error, "rule", None))
 
     def error(self, site: str) -> FedfitError:
         """The error to raise at the server."""
         for plain in (DataError, StudyError):
             if plain.code == self.code:
                 return blame(site, plain(self.message))
+        if self.code == Refused.code:
+            return Refused(site, self.message, self.rule)
         kinds = {kind.code: kind for kind in SiteError.__subclasses__()}
         return kinds.get(self.code, SiteError)(site, self.message)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from fedfit_common.errors import DataError, Refused, StudyError, UnknownStudy
+from fedfit_common.errors import DataError, Refused, Rule, StudyError, UnknownStudy
 from fedfit_common.protocol.envelope import Question, Request, Sums
 from fedfit_server.federation.broadcast import Broadcaster
 from fedfit_server.federation.links.base import Link
@@ -16,7 +16,7 @@ from fedfit_server.federation.summation import Summation
 type Dialogue[T] = Generator[list[Question], list[Sums], T]
 """Yields the questions of a round and is sent their totals, so that several can share rounds."""
 
-ROW_RULES = ("exposure", "clipped", "level")
+ROW_RULES = (Rule.EXPOSURE, Rule.CLIPPED, Rule.LEVEL)
 """The guards that object to a reply because of a few rows' weights in it."""
 
 
@@ -89,14 +89,14 @@ class Federation:
             except Refused as refusal:
                 if refusal.rule not in self._expected:
                     raise
-                totals = Totals(sums=[], refusal=(refusal.site, refusal.cause))
+                totals = Totals(sums=[], refusal=(refusal.site, refusal.cause), rule=refusal.rule)
                 traffic = {link.name: Traffic(0, 0, 0) for link in links}
             kinds: list[str] = list(dict.fromkeys(question.kind for question in questions))
             round = Round(number, self.phase, kinds, time.perf_counter() - start, traffic)
             self.journal.record(round, totals)
         self.rounds.append(round)
         if totals.refusal:
-            raise Refused(*totals.refusal)
+            raise Refused(*totals.refusal, totals.rule)
         if questions[0].kind == "open":
             self._opening = request, totals
         return totals

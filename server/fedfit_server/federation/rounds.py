@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fedfit_common.errors import Rule
 from fedfit_common.protocol.envelope import Facts, Sums
 from fedfit_common.schema import Schema
 
@@ -18,6 +19,7 @@ class Totals(Schema):
     """By site."""
     refusal: tuple[str, str] | None = None
     """In place of sums: the site that refused, and why."""
+    rule: Rule | None = None
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from fedfit_common.errors import (
     FedfitError,
     Forbidden,
     NotFound,
+    Rule,
     ServerError,
     SiteError,
     StudyError,
@@ -90,17 +91,18 @@ class Fault(Schema):
     code: str = Field(description="The kind of error, such as study, refused or unreachable.")
     message: str
     site: str | None = Field(None, description="The site that did not answer, if that is why.")
+    rule: Rule | None = Field(None, description="By which that site refused.")
 
     @classmethod
     def of(cls, error: FedfitError) -> Self:
         site = error.site if isinstance(error, SiteError) else None
-        return cls(code=error.code, message=str(error), site=site)
+        return cls(code=error.code, message=str(error), site=site, rule=Failure.of(error).rule)
 
     def error(self) -> FedfitError:
         """The inverse of `of`, for a client to raise."""
         if self.site:
             cause = self.message.removeprefix(f"site {self.site}: ")
-            return Failure(code=self.code, message=cause).error(self.site)
+            return Failure(code=self.code, message=cause, rule=self.rule).error(self.site)
         kinds = (StudyError, DataError, Cancelled, Unidentified, Forbidden, NotFound, Conflict)
         return {kind.code: kind for kind in kinds}.get(self.code, ServerError)(self.message)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedfit_client.privacy.guards.objection import Objection
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array
 
 TOLERANCE = 1e-14
@@ -98,9 +98,9 @@ class Trial:
 
     def _extend(self, direction: Array) -> None:
         if self.rank >= min(MAX_VECTORS, MAX_BYTES // direction.nbytes):
-            raise Objection(
-                "exposure: the site's record of what it has released is full. "
-                "Its steward can reset it"
+            raise Refused.by(
+                Rule.EXPOSURE,
+                "the site's record of what it has released is full. Its steward can reset it",
             )
         self._new.add(direction)
         self.leverage += direction * direction

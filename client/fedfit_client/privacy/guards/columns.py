@@ -11,6 +11,7 @@ from fedfit_client.data.design import Design
 from fedfit_client.privacy.guards.sizes import Tally, patients_in
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.statistics.release import Release
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import Plan
 
@@ -38,8 +39,10 @@ def tallies(
     usual = next(iter(design.blocks.map(partial(_usual, least)))).sums["usual"]
     found = design.total(partial(_count, usual, families)).sums
 
-    def rare(index: int) -> str:
-        return f"size: {names[index]!r} sets fewer than {least} patients apart. {_REMEDY}"
+    def rare(index: int) -> Refused:
+        return Refused.by(
+            Rule.SIZE, f"{names[index]!r} sets fewer than {least} patients apart. {_REMEDY}"
+        )
 
     # Sites can add their counts only about a value that they share, as dummies share 0 and 1.
     yield Tally.of(found["not 0"], least, rare)
@@ -49,7 +52,9 @@ def tallies(
     yield unusual
 
     for term, family in families.items():
-        cause = f"size: a level or cell of {term!r} has fewer than {least} patients. {_REMEDY}"
+        cause = Refused.by(
+            Rule.SIZE, f"a level or cell of {term!r} has fewer than {least} patients. {_REMEDY}"
+        )
         cells = Tally.of(found[f"cells of {term}"], least, lambda _, cause=cause: cause)  # type: ignore[misc]
         cells.short &= np.isin(np.concatenate(family), dummies).all()
         yield cells
@@ -71,9 +76,10 @@ def gaps(design: Design, refilled: Design | None, least: int) -> Tally:
     return Tally.of(
         counts,
         least,
-        lambda _: (
-            f"size: fewer than {least} patients have a gap that an earlier study filled "
-            'with another value. Use missing = "drop"'
+        lambda _: Refused.by(
+            Rule.SIZE,
+            f"fewer than {least} patients have a gap that an earlier study filled "
+            'with another value. Use missing = "drop"',
         ),
     )
 
@@ -140,8 +146,9 @@ def _extremes(design: Design, mean: Array, names: list[str], policy: Policy) -> 
     return Tally.of(
         total,
         most / policy.max_leverage,
-        lambda index: (
-            f"extreme: one row holds nearly all the spread of {names[index]!r}. "
-            "Take its logarithm, or limit its range with `where`"
+        lambda index: Refused.by(
+            Rule.EXTREME,
+            f"one row holds nearly all the spread of {names[index]!r}. "
+            "Take its logarithm, or limit its range with `where`",
         ),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedfit_client.privacy.guards.basis import TOLERANCE
-from fedfit_client.privacy.guards.objection import Objection
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array
 
 BLOCK = 64
@@ -59,7 +59,7 @@ def _orthonormalise(basis: Array, block: Array) -> Generator[Array, Array, Array
         # A vector that was subtracted from later ones holds part of them, and so must stay.
         subtracted = np.triu(factor[count:], 1).any(axis=1)
         negligible = np.where(subtracted, TOLERANCE, negligible[new] / pivots)
-    raise Objection("exposure: the sites cannot work out the leverage of these questions")
+    raise Refused.by(Rule.EXPOSURE, "the sites cannot work out the leverage of these questions")
 
 
 def _cholesky(gram: Array, count: int, negligible: Array) -> Array:

@@ -6,6 +6,7 @@ from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.guards.sizes import Tally
 from fedfit_client.statistics.release import Release
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import Plan
 
@@ -40,8 +41,9 @@ class Levels:
         return Tally.of(
             total.ravel(),
             most.ravel() / max_leverage,
-            lambda index: (
-                f"level: one row has nearly all the weight within a level of "
-                f"{self._names[groups[index // 2]]!r}. Merge rare levels, or use a wider bandwidth"
+            lambda index: Refused.by(
+                Rule.LEVEL,
+                f"one row has nearly all the weight within a level of "
+                f"{self._names[groups[index // 2]]!r}. Merge rare levels, or use a wider bandwidth",
             ),
         )

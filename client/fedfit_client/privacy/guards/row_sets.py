@@ -8,6 +8,7 @@ import numpy as np
 from fedfit_client.data.design import distinct
 from fedfit_client.privacy.guards.ledger import Ledger, Rows
 from fedfit_client.privacy.guards.sizes import Tally
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.labels import fold
 from fedfit_common.schema import Indices
 
@@ -24,9 +25,9 @@ def sizes(ledger: Ledger, row_sets: list[Rows], least: int) -> Tally:
     tally = Tally.of(
         min(filter(None, counts), default=0),
         least,
-        lambda _: (
-            f"size: the study uses, or holds out, fewer than {least} patients. "
-            "Widen it, or add sites"
+        lambda _: Refused.by(
+            Rule.SIZE,
+            f"the study uses, or holds out, fewer than {least} patients. Widen it, or add sites",
         ),
     )
     tally.amounts[0], tally.of_rows = min(counts, default=0), True
@@ -49,9 +50,10 @@ def differences(
                     amounts[index, shared] = np.minimum(amounts[index, shared], count)
                     short[index, shared] |= 0 < count < least
     amounts[np.isinf(amounts)] = 0
-    cause = (
-        f"rows: the study's rows differ from an earlier study's by fewer than {least} patients. "
-        "Use the same rows, by the same criteria and complete cases, or clearly different ones"
+    cause = Refused.by(
+        Rule.ROWS,
+        f"the study's rows differ from an earlier study's by fewer than {least} patients. "
+        "Use the same rows, by the same criteria and complete cases, or clearly different ones",
     )
     return Tally(amounts.ravel(), least, lambda _: cause, short.ravel(), of_rows=True)
 

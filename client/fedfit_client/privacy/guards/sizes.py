@@ -12,6 +12,7 @@ from fedfit_client.data.design import Design
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.statistics import folds
 from fedfit_client.statistics.release import Release
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.families import Huber
 from fedfit_common.protocol.envelope import Question
 from fedfit_common.protocol.fitting import Gradient, Hessian, Scores
@@ -24,7 +25,7 @@ class Tally:
 
     amounts: Array
     needed: Array | float
-    cause: Callable[[int], str]
+    cause: Callable[[int], Refused]
     short: np.ndarray
     of_rows: bool = False
     """Whether it is about which rows the site has."""
@@ -32,12 +33,14 @@ class Tally:
     """Whether passing it says that all rows lie within limits that the question chose."""
 
     @classmethod
-    def of(cls, amounts: ArrayLike, needed: Array | float, cause: Callable[[int], str]) -> Tally:
+    def of(
+        cls, amounts: ArrayLike, needed: Array | float, cause: Callable[[int], Refused]
+    ) -> Tally:
         """An amount of zero has nothing to give away."""
         amounts = np.array(amounts, np.float64, ndmin=1)
         return cls(amounts, needed, cause, (amounts > 0) & (amounts < needed))
 
-    def objection(self, totals: Array | None = None) -> str | None:
+    def refusal(self, totals: Array | None = None) -> Refused | None:
         short = self.short if totals is None else self.short & (totals < self.needed)
         return self.cause(int(short.argmax())) if short.any() else None
 
@@ -61,24 +64,28 @@ def tallies(
         yield Tally.of(
             weights.sum(),
             least * weights.max(initial=0) * (1 - 1e-9),
-            lambda _: (
-                f"size: fewer than {least} rows carry this Hessian's weight. "
-                "Use a wider bandwidth or threshold"
+            lambda _: Refused.by(
+                Rule.SIZE,
+                f"fewer than {least} rows carry this Hessian's weight. "
+                "Use a wider bandwidth or threshold",
             ),
         )
     if isinstance(question, Gradient | Hessian) and question.fold:
         yield Tally.of(
             design.total(partial(_in_fold, question)).sums["patients"],
             least,
-            lambda _: f"size: a fold has fewer than {least} patients. Set alpha, or use more rows",
+            lambda _: Refused.by(
+                Rule.SIZE, f"a fold has fewer than {least} patients. Set alpha, or use more rows"
+            ),
         )
     if isinstance(question, Gradient | Scores) and isinstance(question.at.loss, Huber):
         clipped = Tally.of(
             design.total(partial(_clipped, question, question.at.loss)).sums["patients"],
             least,
-            lambda side: (
-                f"clipped: fewer than {least} patients lie {('beyond', 'within')[side]} "
-                f"the Huber threshold. Use a {('smaller', 'larger')[side]} threshold"
+            lambda side: Refused.by(
+                Rule.CLIPPED,
+                f"fewer than {least} patients lie {('beyond', 'within')[side]} "
+                f"the Huber threshold. Use a {('smaller', 'larger')[side]} threshold",
             ),
         )
         clipped.bounds_rows = not clipped.amounts[0]
@@ -92,9 +99,10 @@ def _share(question: Question, release: Release, design: Design, policy: Policy)
     return Tally.of(
         len(design.ids),
         numbers / (policy.max_reply_share * width) - 1e-6,
-        lambda _: (
-            f"share: {numbers} numbers are too many for the rows behind them. "
-            "Use fewer columns, a penalty or more sites"
+        lambda _: Refused.by(
+            Rule.SHARE,
+            f"{numbers} numbers are too many for the rows behind them. "
+            "Use fewer columns, a penalty or more sites",
         ),
     )
 

@@ -13,7 +13,7 @@ from fedfit_client.privacy.guards.sizes import Tally
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.runs import Run
 from fedfit_client.statistics.release import Release
-from fedfit_common.errors import DataError
+from fedfit_common.errors import DataError, Refused, Rule
 from fedfit_common.protocol.envelope import Facts, Question, Sums
 from fedfit_common.protocol.fitting import Errors, Hessian, Scores
 from fedfit_common.protocol.masking import Need
@@ -22,13 +22,20 @@ from fedfit_common.schema import Array
 from fedfit_common.study.plan import Plan
 
 
-class Draft:
+class Candidate:
     """`key` names the reply at every site of its `audience`: the sites that it is added to."""
 
     def __init__(
-        self, run: Run, key: str, audience: list[str], ledger: Ledger, policy: Policy
+        self,
+        run: Run,
+        levels: Levels | None,
+        key: str,
+        audience: list[str],
+        ledger: Ledger,
+        policy: Policy,
     ) -> None:
         self._run = run
+        self.levels = levels
         self.key = key
         self.audience = audience
         self.ledger = ledger
@@ -60,9 +67,9 @@ class Draft:
         self.fitting = True
         tallies = list(sizes.tallies(question, release, run.design, self.policy))
         self.tallies += tallies
-        if isinstance(question, Hessian | Scores) and run.levels:
+        if isinstance(question, Hessian | Scores) and self.levels:
             weights, limit = release.weights[0], self.policy.max_leverage
-            self.tallies.append(run.levels.tally(weights, question.columns, limit))
+            self.tallies.append(self.levels.tally(weights, question.columns, limit))
         if isinstance(question, Open):
             self._open(question.plan, release)
         else:
@@ -73,7 +80,7 @@ class Draft:
 
     def _open(self, plan: Plan, release: Release) -> None:
         run = self._run
-        assert run.dataset is not None and run.design is not None
+        assert run.design is not None
         design, self.fills = run.design, plan.fills
         # A filled column is summed over the rows that have it, whichever others are there.
         names = [c for c in plan.study.variables(plan.rest) if c not in plan.fills] or ["X"]
@@ -85,7 +92,7 @@ class Draft:
         mean = release.sums["x"] / max(len(design.ids), 1)
         dummies = columns.dummies(design)
         self.tallies += columns.tallies(plan, design, mean, dummies, self.policy)
-        run.levels = Levels(plan, design, dummies)
+        self.levels = Levels(plan, design, dummies)
         if plan.fills:
             other = self.ledger.other_fills(plan.fills)
             twin = plan.model_copy(update={"fills": plan.fills | other})
@@ -125,25 +132,26 @@ class Draft:
             row_sets.differences(self.ledger, self.row_sets, keys, names, least),
         ]
 
-    def objections(self) -> dict[Need, str]:
+    def refusals(self) -> dict[Need, Refused]:
         """Why the reply cannot leave on the strength of this site's rows alone."""
-        found: dict[Need, str] = {}
+        found: dict[Need, Refused] = {}
         rows = self.row_tallies(self.earlier_row_sets(), self.columns()) if self.row_sets else []
         for tally in rows + self.tallies:
-            if cause := tally.objection():
+            if cause := tally.refusal():
                 found.setdefault("rows" if tally.of_rows else "sizes", cause)
         if self.fitting and (cause := self.overexposed(self.trial.leverage)):
             found["exposure"] = cause
         return found
 
-    def overexposed(self, leverage: Array) -> str | None:
+    def overexposed(self, leverage: Array) -> Refused | None:
         limit = self.policy.max_leverage
         if limit == 1 or leverage.max(initial=0) <= limit:
             return None
-        return (
-            f"exposure: with all that was released before, this would single out a row (leverage "
+        return Refused.by(
+            Rule.EXPOSURE,
+            f"with all that was released before, this would single out a row (leverage "
             f"above {limit:g}). Use more sites or rows, a smoother loss or a simpler model (no "
-            "site effects; the log of a heavy-tailed column), or ask the steward about a reset"
+            "site effects; the log of a heavy-tailed column), or ask the steward about a reset",
         )
 
     def entry(self) -> Entry:
