@@ -43,7 +43,8 @@ class Runs[S]:
 
     def session(self, name: str) -> S:
         """Marks the run as the most recently used."""
-        slot = self._slots[name] = self._slots.pop(name, None) or _Slot(self._begin())
+        slot = self._slots.pop(name) if name in self._slots else _Slot(self._begin())
+        self._slots[name] = slot
         slot.used = time.monotonic()
         if len(self._slots) > MAX_RUNS:
             del self._slots[next(iter(self._slots))]

@@ -49,7 +49,7 @@ class GuardedSession:
 
     @property
     def approval(self) -> str | None:
-        return self._proposal and self._proposal.short_id
+        return self._proposal.short_id if self._proposal else None
 
     def member(self) -> Member | None:
         return self._site.gate.member(self._progress)
