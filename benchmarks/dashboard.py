@@ -28,7 +28,7 @@ from fedfit_server.service.coordinator import open_store
 from fedfit_server.service.records import Run
 from fedfit_server.service.settings import Settings
 from fedfit_server.service.store import Store
-from fedfit_server.service.store.sites import Enrolment
+from fedfit_server.service.store.site_store import Enrolment
 
 RUNS, SITES, ROUNDS, REQUESTS = 1000, 100, 500, 20
 TOKEN = "a-token-for-the-benchmark"

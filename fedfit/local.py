@@ -12,7 +12,7 @@ from fedfit_common.labels import listing
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation, Journal
-from fedfit_server.federation.links.base import Delivery, Parcel
+from fedfit_server.federation.links.base import Message, Response
 from fedfit_server.results.result import Result
 
 
@@ -23,15 +23,15 @@ class LocalLink:
         self.site = site
         self.name = site.name
 
-    def submit(self, parcel: Parcel) -> Future[Delivery]:
-        future: Future[Delivery] = Future()
+    def submit(self, message: Message) -> Future[Response]:
+        future: Future[Response] = Future()
         start = time.perf_counter()
         try:
-            reply = self.site.handle(parcel.request)
+            reply = self.site.handle(message.request)
         except FedfitError as error:
             future.set_exception(blame(self.name, error))
         else:
-            future.set_result(Delivery(reply, time.perf_counter() - start))
+            future.set_result(Response(reply, time.perf_counter() - start))
         return future
 
 

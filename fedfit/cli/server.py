@@ -90,8 +90,8 @@ def _lead_site(settings: Settings) -> LocalLink:
     from fedfit.local import LocalLink
     from fedfit_client.privacy.audit import AuditLog
     from fedfit_client.privacy.policy import Policy
+    from fedfit_client.service.reloading import Sources
     from fedfit_client.service.settings import SiteSettings
-    from fedfit_client.service.sources import Sources
     from fedfit_client.site import Site
 
     state = settings.state / "lead"

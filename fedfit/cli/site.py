@@ -75,7 +75,7 @@ def serve(
         ca=ca,
         insecure=insecure or None,
     )
-    from fedfit_client.service.serve import run
+    from fedfit_client.service.startup import run
 
     run(settings)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedfit.remote import Client, connect
 from fedfit_common.errors import ServerError
-from fedfit_common.service.tokens import new_token
+from fedfit_common.service.bearer import new_token
 
 START_SECONDS = 180
 

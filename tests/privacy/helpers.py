@@ -49,10 +49,10 @@ class Tap(LocalLink):
         super().__init__(site)
         self.seen = []
 
-    def submit(self, parcel):
-        future = super().submit(parcel)
+    def submit(self, message):
+        future = super().submit(message)
         if not future.exception():
-            self.seen.append((parcel.request, future.result().reply))
+            self.seen.append((message.request, future.result().reply))
         return future
 
 

@@ -198,11 +198,11 @@ def test_a_site_may_restart_at_any_step(index, moment, tmp_path):
     link, calls = sites.links[index], []
     submit = link.submit
 
-    def restarting(parcel):
-        calls.append(parcel)
+    def restarting(message):
+        calls.append(message)
         if len(calls) == moment:
             sites.restart(index)
-        return submit(parcel)
+        return submit(message)
 
     link.submit = restarting
     result, expected = sites.fit(quantile=0.5), Sites(arrays(*SMALL)).fit(quantile=0.5)

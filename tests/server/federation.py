@@ -62,11 +62,11 @@ class FlakyLink(LocalLink):
         self.gate = threading.Event()
         self.gate.set()
 
-    def submit(self, parcel):
+    def submit(self, message):
         self.gate.wait()
         if len(self.asked) < self.answers:
-            self.asked.append(parcel.request)
-            return super().submit(parcel)
+            self.asked.append(message.request)
+            return super().submit(message)
         (away := Future()).set_exception(Unreachable(self.name, "it is switched off"))
         return away
 

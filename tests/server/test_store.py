@@ -21,7 +21,7 @@ from fedfit_common.protocol.status import Status
 from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic
 from fedfit_server.service.records import RESUMABLE, Fault, Run, Token, Usage, Waiting
 from fedfit_server.service.store import Store
-from fedfit_server.service.store.sites import Enrolment
+from fedfit_server.service.store.site_store import Enrolment
 from fedfit_server.service.store.tables import metadata, now
 from tests.server.federation import STUDY, pooled
 from tests.support import wait_until

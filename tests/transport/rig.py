@@ -10,7 +10,7 @@ from fastapi import FastAPI, WebSocket
 from fastapi.responses import JSONResponse
 
 from fedfit_common.protocol.service import DIAL_PATH, ENROL_PATH, Enrol
-from fedfit_common.service.tokens import bearer
+from fedfit_common.service.bearer import bearer
 from fedfit_server.federation.links.dialled import DialledLink
 from fedfit_server.federation.links.rest import RestLink
 from tests.support import wait_until

@@ -6,11 +6,11 @@ from fedfit_common.errors import Cancelled, Pending, Refused, Unreachable
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.fitting import Hessian
 from fedfit_server.federation import broadcast
-from fedfit_server.federation.broadcast import Broadcaster, Patience
-from fedfit_server.federation.links.base import Delivery
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
+from fedfit_server.federation.links.base import Response
 
 REQUEST = Request(study="run", questions=[Hessian()])
-ANSWER, SILENCE = Delivery(Reply(sums=[{}]), 0), None
+ANSWER, SILENCE = Response(Reply(sums=[{}]), 0), None
 
 
 class Scripted:
@@ -21,7 +21,7 @@ class Scripted:
     def __init__(self, name, *outcomes):
         self.name, self.outcomes, self.futures = name, outcomes, []
 
-    def submit(self, parcel):
+    def submit(self, message):
         outcome = self.outcomes[min(len(self.futures), len(self.outcomes) - 1)]
         self.futures.append(future := Future())
         if outcome is ANSWER:
@@ -38,21 +38,21 @@ def test_only_the_failing_site_is_asked_again_and_the_wait_is_announced():
     assert [len(link.futures) for link in links] == [4, 1]
     reasons = [{site: wait.reason for site, wait in waits.items()} for waits in heard]
     assert reasons == [{"b": "outage"}, {"b": "approval"}, {}]
-    assert heard[1]["b"].until - heard[1]["b"].since == pytest.approx(Patience().approval)
+    assert heard[1]["b"].until - heard[1]["b"].since == pytest.approx(Timeouts().approval)
 
 
 @pytest.mark.parametrize(
-    ("outcome", "patience", "error", "cause"),
+    ("outcome", "timeouts", "error", "cause"),
     [
-        (Unreachable, Patience(outage=0.2), Unreachable, "why"),
-        (SILENCE, Patience(attempt=0.02, outage=0.2), Unreachable, "no reply in 0.02 s"),
-        (Pending, Patience(approval=0.2), Pending, "why"),
+        (Unreachable, Timeouts(outage=0.2), Unreachable, "why"),
+        (SILENCE, Timeouts(attempt=0.02, outage=0.2), Unreachable, "no reply in 0.02 s"),
+        (Pending, Timeouts(approval=0.2), Pending, "why"),
     ],
 )
-def test_no_wait_is_endless(outcome, patience, error, cause):
+def test_no_wait_is_endless(outcome, timeouts, error, cause):
     away = Scripted("away", outcome)
     with pytest.raises(error, match=f"site away: {cause} .gave up after"):
-        Broadcaster(patience).gather([Scripted("here", ANSWER), away], REQUEST)
+        Broadcaster(timeouts).gather([Scripted("here", ANSWER), away], REQUEST)
     assert len(away.futures) < 8  # backs off
     assert all(future.done() for future in away.futures)
 

@@ -8,11 +8,11 @@ from pydantic import ValidationError
 from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.credentials import Credentials
 from fedfit_client.service.enrolment import enrol
-from fedfit_client.service.serve import _with_port
 from fedfit_client.service.settings import SiteSettings
+from fedfit_client.service.startup import _with_port
 from fedfit_common.errors import ServerError, SettingsError
 from fedfit_common.protocol.service import ENROL_PATH, Enrol
-from fedfit_common.service.tokens import digest
+from fedfit_common.service.bearer import digest
 from tests.support import TOKEN, fedfit
 from tests.transport.rig import running
 

@@ -27,8 +27,8 @@ from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.fitting import Gradient, Hessian, Point
 from fedfit_common.service import certificates
 from fedfit_common.service.outbound import Peer
-from fedfit_server.federation.broadcast import Broadcaster, Patience
-from fedfit_server.federation.links.base import Parcel
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
+from fedfit_server.federation.links.base import Message
 from fedfit_server.federation.links.dialled import DialledLink
 from fedfit_server.federation.links.rest import RestLink
 from tests.support import TOKEN, free_port, wait_until
@@ -97,8 +97,8 @@ def connect(site, stack, tmp_path):
     return connect
 
 
-def gather(link, **patience):
-    return Broadcaster(Patience(**patience)).gather([link], REQUEST)["north"].reply
+def gather(link, **timeouts):
+    return Broadcaster(Timeouts(**timeouts)).gather([link], REQUEST)["north"].reply
 
 
 def raising(error):
@@ -152,11 +152,11 @@ def test_a_long_sum_blocks_nothing_and_is_not_begun_twice(site, connect, kind):
         return GOOD
 
     site.handle = handle
-    attempts = [link.submit(Parcel(REQUEST)) for _ in range(3)]
+    attempts = [link.submit(Message(REQUEST)) for _ in range(3)]
     wait_until(lambda: begun)
     assert link.status().result()
     other = REQUEST.model_copy(update={"study": "other"})
-    assert link.submit(Parcel(other)).result().reply == GOOD
+    assert link.submit(Message(other)).result().reply == GOOD
     assert not any(attempt.done() for attempt in attempts)
     assert len(begun) == 1
     release.set()
@@ -177,7 +177,7 @@ def test_only_gradients_that_were_quick_run_in_the_event_loop(site, connect, kin
             return GOOD
 
         site.handle = handle
-        link.submit(Parcel(Request(study="run", questions=[question]))).result()
+        link.submit(Message(Request(study="run", questions=[question]))).result()
     assert on_worker == [True, True, False, True]
 
 
@@ -185,7 +185,7 @@ def test_only_gradients_that_were_quick_run_in_the_event_loop(site, connect, kin
 def test_past_the_rate_requests_are_turned_away_and_logged_sparingly(connect, kind, tmp_path):
     gather(link := connect(kind, max_rate=0.001))
     for _ in range(60):
-        assert "max_rate" in str(link.submit(Parcel(REQUEST)).exception())
+        assert "max_rate" in str(link.submit(Message(REQUEST)).exception())
     assert 0 < len(list(Verification(tmp_path))) < 60
 
 

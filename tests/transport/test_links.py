@@ -14,7 +14,7 @@ from fedfit_client.privacy.audit import Verification
 from fedfit_common.errors import DataError, Refused, Unreachable
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
-from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation, Journal
 from tests.support import fedfit, free_port
 from tests.transport.rig import SHAPE, Coordinator, matrices, running
@@ -50,8 +50,8 @@ def sites(module_services, coordinator):
 
 @pytest.fixture
 def run(sites, coordinator):
-    def run(second_round=None, study=STUDY, patience=None, on_wait=None):
-        """`second_round` is called just before the second fitting round, when `patience` begins."""
+    def run(second_round=None, study=STUDY, timeouts=None, on_wait=None):
+        """`second_round` is called just before the second fitting round, when `timeouts` begins."""
         broadcaster = Broadcaster(on_wait=on_wait)
 
         class Interrupting(Journal):
@@ -60,7 +60,7 @@ def run(sites, coordinator):
             def record(self, round, totals):
                 self.fitted += round.phase == "fit"
                 if second_round and round.phase == "fit" and self.fitted == 1:
-                    broadcaster.patience = patience or broadcaster.patience
+                    broadcaster.timeouts = timeouts or broadcaster.timeouts
                     second_round()
 
         links = [coordinator.link(name) for name in sites]
@@ -107,7 +107,7 @@ def test_a_fitting_round_costs_the_same_few_bytes_whatever_the_rows(run, sites):
 @both
 def test_a_site_that_dies_is_named_and_one_that_returns_goes_on(run, sites, kind):
     with pytest.raises(Unreachable, match=f"site {kind}: .*gave up"):
-        run(sites[kind].kill, patience=Patience(outage=0.3))
+        run(sites[kind].kill, timeouts=Timeouts(outage=0.3))
     sites[kind].start()
     undisturbed = run()
 
@@ -126,9 +126,9 @@ def test_a_site_that_hangs_is_named_and_one_that_wakes_goes_on(run, sites, kind)
             sites[kind].thaw()
 
     with pytest.raises(Unreachable, match=f"site {kind}: .*gave up"):
-        run(sites[kind].freeze, patience=Patience(attempt=1.5, outage=1.5))
+        run(sites[kind].freeze, timeouts=Timeouts(attempt=1.5, outage=1.5))
     sites[kind].thaw()
-    assert_pooled(run(sites[kind].freeze, patience=Patience(attempt=0.3), on_wait=thaw))
+    assert_pooled(run(sites[kind].freeze, timeouts=Timeouts(attempt=0.3), on_wait=thaw))
 
 
 @both

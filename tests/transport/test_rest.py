@@ -25,7 +25,7 @@ from fedfit_common.protocol.fitting import Hessian
 from fedfit_common.service.serving import MAX_HEADER_BYTES
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
-from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.links.rest import RestLink
 from tests.support import TOKEN, fedfit, free_port
@@ -196,7 +196,7 @@ def test_endless_headers_are_cut_off(site):
 
 def test_errors_at_the_server_name_the_site_and_the_cause(site, client):
     def attempt(link, **study):
-        fit(Federation([link], broadcaster=Broadcaster(Patience(outage=0.1))), Study(**study))
+        fit(Federation([link], broadcaster=Broadcaster(Timeouts(outage=0.1))), Study(**study))
 
     good = RestLink("north", site.url, TOKEN)
     with pytest.raises(ValueError, match=r"site north: .*weight"):

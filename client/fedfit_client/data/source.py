@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +9,7 @@ from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validato
 
 from fedfit_common.errors import DataError, explain
 from fedfit_common.schema import Schema
+from fedfit_common.toml import load_toml
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", ".", "#N/A", "\\N")
 
@@ -37,11 +37,9 @@ class Source(Schema):
         try:
             if path.suffix.lower() != ".toml":
                 return cls.model_validate({"path": path, **settings})
-            source = cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")) | settings)
+            source = cls.model_validate(load_toml(path.read_bytes(), dict, DataError) | settings)
         except ValidationError as error:
             raise DataError(f"its reading settings are wrong: {explain(error)}") from None
-        except ValueError as error:
-            raise DataError(f"it is not valid TOML: {error}") from None
         if (source.path is None) == (source.url is None):
             raise DataError("a source file sets either path or url")
         return source.model_copy(update={"path": source.path and path.parent / source.path})

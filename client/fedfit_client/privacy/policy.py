@@ -1,17 +1,17 @@
 """What the steward allows. Every default is the safe choice."""
 
-import tomllib
 from datetime import date
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from fedfit_common.errors import StudyError, explain
+from fedfit_common.errors import StudyError
 from fedfit_common.labels import clean, fold
 from fedfit_common.protocol.masking import Token
 from fedfit_common.schema import Schema
 from fedfit_common.study.options import Method
+from fedfit_common.toml import load_toml
 
 
 class StandingRule(Schema):
@@ -59,9 +59,4 @@ class Policy(Schema):
 
     @classmethod
     def from_toml(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except ValidationError as error:
-            raise StudyError(f"{path}: {explain(error)}") from None
-        except ValueError as error:
-            raise StudyError(f"{path} is not TOML in UTF-8: {error}") from None
+        return load_toml(path.read_bytes(), cls.model_validate, StudyError, f"{path}: ")

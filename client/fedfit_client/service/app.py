@@ -19,8 +19,8 @@ from fedfit_client.service.responder import Incoming, Outgoing, Responder
 from fedfit_common.errors import Busy, TooLarge, Unauthorized
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.service import oversize
+from fedfit_common.service.bearer import bearer
 from fedfit_common.service.reference import reference_page
-from fedfit_common.service.tokens import bearer
 
 HEALTH, DOCS = "/health", "/docs"
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fedfit_client.privacy.audit import AuditLog
 from fedfit_common.errors import SettingsError, explain
+from fedfit_common.service.bearer import digest, new_token
 from fedfit_common.service.files import write_private
-from fedfit_common.service.tokens import digest, new_token
 
 SERVER_LABEL = "server"
 

@@ -11,8 +11,8 @@ from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import ServerError, SettingsError, Unauthorized
 from fedfit_common.protocol.service import ENROL_PATH, Enrol, Enrolled, Failure, is_transient
 from fedfit_common.service.backoff import pauses
+from fedfit_common.service.bearer import digest, new_token
 from fedfit_common.service.outbound import Peer, bad_certificate
-from fedfit_common.service.tokens import digest, new_token
 
 log = logging.getLogger(__name__)
 

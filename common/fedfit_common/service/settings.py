@@ -1,15 +1,15 @@
 """The settings that every service has. Flags win over the environment, and that over a file."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import pydantic_settings
 from pydantic import Field, FilePath, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
-from pydantic_settings import SettingsError as UnreadableVariable
 
 from fedfit_common.errors import SettingsError, explain
 from fedfit_common.service.hosts import is_loopback
+from fedfit_common.toml import load_toml
 
 
 class ServiceSettings(BaseSettings):
@@ -31,16 +31,14 @@ class ServiceSettings(BaseSettings):
     def load(cls, file: Path | None = None, **flags: Any) -> Self:
         """Flags that are None were not given."""
         given = {name: value for name, value in flags.items() if value is not None}
+        stored = load_toml(file.read_bytes(), dict, SettingsError, f"{file}: ") if file else {}
+        for name in cls.PATHS & stored.keys():
+            stored[name] = _beside(file, stored[name])
         try:
-            stored = tomllib.loads(file.read_text("utf-8")) if file else {}
-            for name in cls.PATHS & stored.keys():
-                stored[name] = _beside(file, stored[name])
             return cls(**{**stored, **EnvSettingsSource(cls)(), **given})
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise SettingsError(f"{file} is not valid TOML: {error}") from None
         except ValidationError as error:
             raise SettingsError(explain(error)) from None
-        except UnreadableVariable as error:
+        except pydantic_settings.SettingsError as error:
             raise SettingsError(f"{error}; write lists and tables as JSON") from None
 
     @model_validator(mode="after")

@@ -1,6 +1,5 @@
 """A study: which rows and columns to use, and how to fit them."""
 
-import tomllib
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ from fedfit_common.study.formulas.terms import SITE, Formula
 from fedfit_common.study.formulas.tokens import MAX_NESTING
 from fedfit_common.study.formulas.where import Condition
 from fedfit_common.study.options import Options
+from fedfit_common.toml import load_toml
 
 MAX_COLUMNS = 100_000
 
@@ -78,12 +78,8 @@ class Study(Options):
 
     @classmethod
     def from_toml(cls, path: Path | str) -> Self:
-        try:
-            return cls.parse(tomllib.loads(Path(path).read_text("utf-8-sig")))
-        except (tomllib.TOMLDecodeError, UnicodeError) as error:
-            raise StudyError(f"{Path(path).name}: a study is a TOML file: {error}") from None
-        except StudyError as error:
-            raise StudyError(f"{Path(path).name}: {error}") from None
+        file = Path(path)
+        return load_toml(file.read_bytes(), cls.model_validate, StudyError, f"{file.name}: ")
 
     @classmethod
     def of(cls, study: Study | dict[str, Any] | str | Path) -> Self:

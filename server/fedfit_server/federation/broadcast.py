@@ -11,7 +11,7 @@ from typing import Literal
 from fedfit_common.errors import Cancelled, Pending, Unreachable
 from fedfit_common.protocol.envelope import Request
 from fedfit_common.service.backoff import pauses
-from fedfit_server.federation.links.base import Delivery, Link, Parcel
+from fedfit_server.federation.links.base import Link, Message, Response
 
 SLOW_SECONDS = 2
 LOOK_SECONDS = 0.25
@@ -20,7 +20,7 @@ Reason = Literal["slow", "outage", "approval"]
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """Seconds to wait: for one attempt, for a site that is away, and for a steward's approval."""
 
     attempt: float = 60
@@ -43,10 +43,10 @@ class Broadcaster:
 
     def __init__(
         self,
-        patience: Patience | None = None,
+        timeouts: Timeouts | None = None,
         on_wait: Callable[[dict[str, Wait]], None] | None = None,
     ) -> None:
-        self.patience = patience or Patience()
+        self.timeouts = timeouts or Timeouts()
         self._on_wait = on_wait
         self._waits: dict[str, Wait] = {}
         self._cancelled = False
@@ -57,21 +57,21 @@ class Broadcaster:
         self._cancelled = True
         self._news.put(None)
 
-    def gather(self, links: Sequence[Link], request: Request) -> dict[str, Delivery]:
-        """A delivery for each site, in the order of `links`. Never fewer."""
+    def gather(self, links: Sequence[Link], request: Request) -> dict[str, Response]:
+        """A response for each site, in the order of `links`. Never fewer."""
         self._check_cancelled()
-        parcel = Parcel(request, self.patience.attempt)
+        message = Message(request, self.timeouts.attempt)
         if all(link.hosted for link in links):  # nothing can be away, and nobody could approve
-            futures = {link.name: link.submit(parcel) for link in links}
+            futures = {link.name: link.submit(message) for link in links}
             return {name: future.result() for name, future in futures.items()}
 
-        def wake(future: Future[Delivery]) -> None:
+        def wake(future: Future[Response]) -> None:
             # Each wake-up costs a thread switch, so only the last reply or a failure causes one.
             if future.cancelled() or future.exception() or all(e.future.done() for e in pending):
                 self._news.put(None)
 
         pending: list[_Attempts] = []
-        pending.extend(_Attempts(link, parcel, self.patience, wake) for link in links)
+        pending.extend(_Attempts(link, message, self.timeouts, wake) for link in links)
         try:
             self._await(pending)
         finally:
@@ -104,14 +104,14 @@ class _Attempts:
     def __init__(
         self,
         link: Link,
-        parcel: Parcel,
-        patience: Patience,
-        wake: Callable[[Future[Delivery]], None],
+        message: Message,
+        timeouts: Timeouts,
+        wake: Callable[[Future[Response]], None],
     ) -> None:
         self.link = link
         self.wait: Wait | None = None
-        self._parcel = parcel
-        self._patience = patience
+        self._message = message
+        self._timeouts = timeouts
         self._wake = wake
         self._pauses = pauses()
         self._heard = time.monotonic()
@@ -132,17 +132,17 @@ class _Attempts:
             else:
                 return True
         elif now >= self.due and self.future.cancel():
-            self._rest(Unreachable(self.link.name, f"no reply in {self._patience.attempt:g} s"))
+            self._rest(Unreachable(self.link.name, f"no reply in {self._timeouts.attempt:g} s"))
         elif not self.wait and now - self._heard > SLOW_SECONDS:
             since = time.time() - (now - self._heard)
-            until = since + max(self._patience.attempt, self._patience.outage)
+            until = since + max(self._timeouts.attempt, self._timeouts.outage)
             self.wait = Wait("slow", "it has not answered yet", since, until)
         return False
 
     def _attempt(self) -> None:
         self._resting = False
-        self.due = time.monotonic() + self._patience.attempt
-        self.future = self.link.submit(self._parcel)
+        self.due = time.monotonic() + self._timeouts.attempt
+        self.future = self.link.submit(self._message)
         self.future.add_done_callback(self._wake)
 
     def _rest(self, error: Unreachable | Pending) -> None:
@@ -150,9 +150,9 @@ class _Attempts:
         reason: Reason
         if isinstance(error, Pending):
             self._heard, self._pending_since = now, self._pending_since or now
-            reason, waited, limit = "approval", now - self._pending_since, self._patience.approval
+            reason, waited, limit = "approval", now - self._pending_since, self._timeouts.approval
         else:
-            reason, waited, limit = "outage", now - self._heard, self._patience.outage
+            reason, waited, limit = "outage", now - self._heard, self._timeouts.outage
         if waited >= limit:
             advice = f"gave up after {waited:.0f} s" if limit else "ask again later"
             raise type(error)(error.site, f"{error.cause} ({advice})")

@@ -90,13 +90,13 @@ class Summation:
         raise FedfitError("the sites' joint check does not end")
 
     def _gather(self, links: Sequence[Link], request: Request) -> dict[str, Reply]:
-        deliveries = self.broadcaster.gather(links, request)
-        for name, delivery in deliveries.items():
+        responses = self.broadcaster.gather(links, request)
+        for name, response in responses.items():
             traffic = self._traffic[name]
-            traffic.seconds += delivery.seconds
-            traffic.sent += delivery.sent
-            traffic.received += delivery.received
-        return {name: delivery.reply for name, delivery in deliveries.items()}
+            traffic.seconds += response.seconds
+            traffic.sent += response.sent
+            traffic.received += response.received
+        return {name: response.reply for name, response in responses.items()}
 
 
 @contextmanager

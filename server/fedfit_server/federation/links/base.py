@@ -10,7 +10,7 @@ from fedfit_common.protocol.envelope import Reply, Request
 
 
 @dataclass
-class Parcel:
+class Message:
     """A request, encoded at most once however many sites receive it."""
 
     request: Request
@@ -23,7 +23,7 @@ class Parcel:
 
 
 @dataclass(slots=True)
-class Delivery:
+class Response:
     """A reply, the time it took, and the bytes that went to the site and came back."""
 
     reply: Reply
@@ -40,5 +40,5 @@ class Link(Protocol):
     def hosted(self) -> bool:
         """Whether the site runs in this process."""
 
-    def submit(self, parcel: Parcel) -> Future[Delivery]:
+    def submit(self, message: Message) -> Future[Response]:
         """Start one attempt. A failure is a FedfitError that names the site."""

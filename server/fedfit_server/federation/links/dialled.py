@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from fedfit_common.errors import SiteError, Unreachable
 from fedfit_common.protocol.service import FRAME, MAX_BODY_HEADER, oversize
-from fedfit_server.federation.links.remote import Call, RemoteLink
+from fedfit_server.federation.links.network import Call, NetworkLink
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class _Line:
         self.loop.call_soon_threadsafe(self.outbox.put_nowait, None)
 
 
-class DialledLink(RemoteLink):
+class DialledLink(NetworkLink):
     """Outlives its connections, so a run goes on when the site dials in again."""
 
     def __init__(self, name: str) -> None:

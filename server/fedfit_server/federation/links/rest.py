@@ -11,12 +11,12 @@ from fedfit_common.errors import SiteError, Unreachable
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.service import EXCHANGE, MAX_REPLY_BYTES, STATUS
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
-from fedfit_server.federation.links.remote import Call, RemoteLink
+from fedfit_server.federation.links.network import Call, NetworkLink
 
 IDLE_SECONDS = 60  # less than a site waits, so that it never closes a connection as we use it
 
 
-class RestLink(RemoteLink):
+class RestLink(NetworkLink):
     def __init__(
         self, name: str, url: str, token: str, ca: Path | None = None, insecure: bool = False
     ) -> None:

@@ -9,11 +9,11 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from sqlalchemy import URL
 
 from fedfit_common.errors import Throttled
+from fedfit_common.service.bearer import new_token
 from fedfit_common.service.files import sole_use, write_private
-from fedfit_common.service.tokens import new_token
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.describe import describe
-from fedfit_server.federation.broadcast import Broadcaster, Patience
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
 from fedfit_server.results.table_one import Description
 from fedfit_server.service.coordinator.changes import Changes
@@ -61,7 +61,7 @@ class Coordinator:
         """Table 1. The caller is waiting, so it waits for no steward, and briefly for a site."""
         links = [self.sites.link(name) for name in self.sites.choose(study.sites)]
         outage = min(self.settings.outage_seconds, DESCRIBE_OUTAGE_SECONDS)
-        broadcaster = Broadcaster(Patience(self.settings.attempt_seconds, outage, approval=0))
+        broadcaster = Broadcaster(Timeouts(self.settings.attempt_seconds, outage, approval=0))
         if not self._describing.acquire(blocking=False):
             raise Throttled(f"{MAX_DESCRIBING} tables are being made already; try again shortly")
         try:

@@ -10,13 +10,13 @@ from sqlalchemy.exc import OperationalError
 from fedfit_common.errors import Cancelled, FedfitError, SiteError
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
-from fedfit_server.federation.broadcast import Broadcaster, Patience, Wait
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts, Wait
 from fedfit_server.federation.federation import Federation
 from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.journal import StoredJournal
 from fedfit_server.service.coordinator.sites import Sites
 from fedfit_server.service.records import Fault, Run, RunState, Waiting
-from fedfit_server.service.store.runs import RunStore
+from fedfit_server.service.store.run_store import RunStore
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ class Attempt:
         run: Run,
         store: RunStore,
         sites: Sites,
-        patience: Patience,
+        timeouts: Timeouts,
         changed: Callable[[], None],
     ) -> None:
         self.run = run
-        self.broadcaster = Broadcaster(patience, self._note_waits)
+        self.broadcaster = Broadcaster(timeouts, self._note_waits)
         self._store = store
         self._sites = sites
         self._changed = changed

@@ -12,7 +12,7 @@ from fedfit_common.protocol.envelope import Request
 from fedfit_server.federation.federation import Journal
 from fedfit_server.federation.rounds import Round, Totals
 from fedfit_server.service.records import Run
-from fedfit_server.service.store.runs import RunStore
+from fedfit_server.service.store.run_store import RunStore
 
 _SECONDS = Histogram("fedfit_round_seconds", "Time from a request to its totals.", ["phase"])
 _BYTES = Counter("fedfit_site_bytes", "Bytes to and from sites in rounds.", ["site", "direction"])

@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 from fedfit_common import __version__
 from fedfit_common.errors import Conflict, NotFound, StudyError
 from fedfit_common.study.definition import Study
-from fedfit_server.federation.broadcast import Patience
+from fedfit_server.federation.broadcast import Timeouts
 from fedfit_server.federation.rounds import Round
 from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.attempt import Attempt
@@ -22,7 +22,7 @@ from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.sites import Sites
 from fedfit_server.service.records import ACTIVE, RESUMABLE, Run, RunPage, RunState, Update, Usage
 from fedfit_server.service.settings import Settings
-from fedfit_server.service.store.runs import RunStore
+from fedfit_server.service.store.run_store import RunStore
 from fedfit_server.service.store.tables import now
 
 MAX_ACTIVE, MAX_ACTIVE_EACH = 1000, 500
@@ -42,7 +42,7 @@ class Runs:
         self._store = store
         self._changes = changes
         self._sites = sites
-        self._patience = Patience(
+        self._timeouts = Timeouts(
             settings.attempt_seconds, settings.outage_seconds, settings.approval_seconds
         )
         self._threads = ThreadPoolExecutor(settings.max_runs, "run")
@@ -181,7 +181,7 @@ class Runs:
 
     def _launch(self, run: Run, event: str) -> None:
         changed = partial(self._changes.notify, run.id)
-        attempt = Attempt(run, self._store, self._sites, self._patience, changed)
+        attempt = Attempt(run, self._store, self._sites, self._timeouts, changed)
         log.info(event, extra={"run": run.id, "by": run.submitted_by})
         self._under_way = self._unfinished()
         self._under_way[run.id] = _Job(attempt, self._threads.submit(self._persist, attempt))

@@ -19,14 +19,14 @@ from fedfit_common.errors import (
 )
 from fedfit_common.protocol.service import Enrol
 from fedfit_common.protocol.status import Status
-from fedfit_common.service.tokens import digest, new_token
+from fedfit_common.service.bearer import digest, new_token
 from fedfit_server.federation.links.base import Link
 from fedfit_server.federation.links.dialled import DialledLink
 from fedfit_server.service.coordinator.changes import Changes
-from fedfit_server.service.coordinator.members import Member
+from fedfit_server.service.coordinator.member import Member
 from fedfit_server.service.records import INVITATION_HOURS, Invitation, SiteRecord
 from fedfit_server.service.settings import Settings
-from fedfit_server.service.store.sites import Enrolment, SiteStore
+from fedfit_server.service.store.site_store import Enrolment, SiteStore
 from fedfit_server.service.store.tables import now
 
 # A site that is away is checked this often, so that its return shows quickly.

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from starlette.requests import HTTPConnection
 
 from fedfit_common.errors import Throttled, Unidentified
+from fedfit_common.service.bearer import digest
 from fedfit_common.service.rate import Rate
-from fedfit_common.service.tokens import digest
 
 MAX_GUESSES, WINDOW_SECONDS = 20, 60
 BURST_SECONDS = 10

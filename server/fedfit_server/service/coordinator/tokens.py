@@ -4,10 +4,10 @@ import logging
 import threading
 
 from fedfit_common.errors import Conflict, NotFound, Unidentified
-from fedfit_common.service.tokens import digest, new_token
+from fedfit_common.service.bearer import digest, new_token
 from fedfit_server.service.records import Role, Token
 from fedfit_server.service.store.tables import now
-from fedfit_server.service.store.tokens import TokenStore
+from fedfit_server.service.store.token_store import TokenStore
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,14 @@ from starlette.exceptions import HTTPException
 from fedfit_common.errors import FedfitError, Unidentified
 from fedfit_server.results.layout import templates
 from fedfit_server.service.coordinator import Coordinator
-from fedfit_server.service.dashboard.pages import compare, login, overview, runs, sites, studies
+from fedfit_server.service.dashboard.pages import (
+    compare,
+    login,
+    overview,
+    run_pages,
+    site_pages,
+    study_pages,
+)
 from fedfit_server.service.dashboard.rendering import home, redirect, render
 from fedfit_server.service.dashboard.sessions import Sessions
 
@@ -53,7 +60,7 @@ def mount(server: FastAPI, coordinator: Coordinator, max_body: int) -> None:
     app.state.sessions = Sessions(coordinator.tokens)
     app.include_router(assets)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for page in (login, overview, sites, runs, compare, studies):
+    for page in (login, overview, site_pages, run_pages, compare, study_pages):
         app.include_router(page.router)
     app.middleware("http")(_add_headers)
     app.exception_handler(Unidentified)(_to_login)

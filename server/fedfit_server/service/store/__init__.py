@@ -11,9 +11,9 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from fedfit_common.errors import ServerError
 from fedfit_server.service.store.claim import claim
-from fedfit_server.service.store.runs import RunStore
-from fedfit_server.service.store.sites import SiteStore
-from fedfit_server.service.store.tokens import TokenStore
+from fedfit_server.service.store.run_store import RunStore
+from fedfit_server.service.store.site_store import SiteStore
+from fedfit_server.service.store.token_store import TokenStore
 
 
 class Store:

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from fedfit_common.errors import SiteError
 from fedfit_common.protocol.status import Status
 from fedfit_server.federation.links.dialled import DialledLink
-from fedfit_server.federation.links.remote import STATUS_SECONDS, RemoteLink
+from fedfit_server.federation.links.network import STATUS_SECONDS, NetworkLink
 from fedfit_server.federation.links.rest import RestLink
 from fedfit_server.service.records import SiteRecord
 from fedfit_server.service.settings import Settings
-from fedfit_server.service.store.sites import Enrolment
+from fedfit_server.service.store.site_store import Enrolment
 from fedfit_server.service.store.tables import now
 
 
@@ -21,7 +21,7 @@ class Member:
     def __init__(self, enrolment: Enrolment, settings: Settings) -> None:
         self.name, self.url, self.digest = enrolment.name, enrolment.url, enrolment.digest
         self.revoked = enrolment.revoked_at is not None
-        self.link: RemoteLink = DialledLink(self.name)
+        self.link: NetworkLink = DialledLink(self.name)
         if self.url and enrolment.token:
             self.link = RestLink(
                 self.name, self.url, enrolment.token, settings.ca, settings.insecure

@@ -20,17 +20,17 @@ from fedfit_client.service.app import create_app
 from fedfit_client.service.credentials import Credentials
 from fedfit_client.service.dialler import dial
 from fedfit_client.service.enrolment import enrol
+from fedfit_client.service.reloading import Sources
 from fedfit_client.service.responder import Responder
 from fedfit_client.service.settings import HOME, SiteSettings
-from fedfit_client.service.sources import Sources
 from fedfit_client.site import Site
 from fedfit_common import __version__
 from fedfit_common.errors import SettingsError
 from fedfit_common.service import logs
+from fedfit_common.service.bearer import digest
 from fedfit_common.service.files import sole_use, write_private
 from fedfit_common.service.outbound import Peer
 from fedfit_common.service.serving import listen, serve
-from fedfit_common.service.tokens import digest
 
 SMALL_BYTES = 64 * 2**20
 

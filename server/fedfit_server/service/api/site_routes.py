@@ -7,7 +7,7 @@ from pydantic import Field
 from fedfit_common.errors import Throttled, Unidentified
 from fedfit_common.protocol.service import DIAL_PATH, ENROL_PATH, TOKEN_PATTERN, Enrol, Enrolled
 from fedfit_common.schema import Schema
-from fedfit_common.service.tokens import bearer
+from fedfit_common.service.bearer import bearer
 from fedfit_server.service.api.access import ADMIN, READER, Service
 from fedfit_server.service.records import INVITATION_HOURS, Invitation, Name, SiteRecord
 

@@ -1,6 +1,5 @@
 """Starting a study: from a form or, for settings that the form lacks, from a study file's text."""
 
-import tomllib
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +9,7 @@ from fedfit_common.errors import StudyError
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.options import Method
+from fedfit_common.toml import load_toml
 from fedfit_server.results import export
 from fedfit_server.service.api.access import Service
 from fedfit_server.service.coordinator import Coordinator
@@ -78,7 +78,8 @@ def blank_file(request: Request, service: Service, copy: str = "") -> Response:
 @router.post("/file")
 def submit_file(request: Request, service: Service, user: User, form: Form) -> Response:
     try:
-        run = service.runs.submit(Study.parse(tomllib.loads(text(form, "toml"))), user.name)
-    except (tomllib.TOMLDecodeError, RecursionError, StudyError) as error:
+        study = load_toml(text(form, "toml").encode(), Study.model_validate, StudyError)
+        run = service.runs.submit(study, user.name)
+    except StudyError as error:
         return render(request, "study_file.html", 422, form=form, mistakes={"toml": str(error)})
     return redirect(request, f"/runs/{run.id}")

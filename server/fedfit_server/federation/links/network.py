@@ -14,7 +14,7 @@ from fedfit_common.errors import FedfitError, SiteError, Unreachable, explain
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import Reply
 from fedfit_common.protocol.service import EXCHANGE, STATUS, Failure, is_transient
-from fedfit_server.federation.links.base import Delivery, Parcel
+from fedfit_server.federation.links.base import Message, Response
 
 STATUS_SECONDS = 10
 
@@ -35,21 +35,21 @@ class Call[T]:
             self.future.set_exception(error)
 
 
-class RemoteLink(ABC):
+class NetworkLink(ABC):
     hosted = False
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._closed = False
 
-    def submit(self, parcel: Parcel) -> Future[Delivery]:
-        def read(body: bytes, seconds: float) -> Delivery:
+    def submit(self, message: Message) -> Future[Response]:
+        def read(body: bytes, seconds: float) -> Response:
             reply = wire.decode(Reply, body)
-            if len(reply.sums) != (asked := len(parcel.request.questions)):
+            if len(reply.sums) != (asked := len(message.request.questions)):
                 raise ValueError(f"it has {len(reply.sums)} answers to {asked} questions")
-            return Delivery(reply, seconds, len(parcel.body), len(body))
+            return Response(reply, seconds, len(message.body), len(body))
 
-        return self._start(Call(EXCHANGE, parcel.body, parcel.timeout, read))
+        return self._start(Call(EXCHANGE, message.body, message.timeout, read))
 
     def status(self) -> Future[dict[str, Any]]:
         """The site's name, version and data sets."""
