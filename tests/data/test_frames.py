@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 import fedfit
 from fedfit_client.data import splitting
 from fedfit_client.data.loading import from_frame
-from fedfit_client.data.readers import grid, parquet
+from fedfit_client.data.readers import parquet
 from fedfit_client.privacy.policy import Policy
 from fedfit_common.errors import DataError
 from tests.data.helpers import coefficients, design_frame, planned, stays
@@ -81,7 +81,7 @@ def test_errors_name_every_empty_column_and_the_likely_spelling():
 
 
 def test_a_split_keeps_rows_whose_chunks_were_typed_apart(monkeypatch):
-    monkeypatch.setattr(grid, "BATCH_ROWS", 4)
+    monkeypatch.setattr("fedfit_client.data.readers.frame.BATCH_ROWS", 4)
     monkeypatch.setattr(splitting, "_ROWS", 7)
     monkeypatch.setattr(splitting, "SPOOL_MEMORY", 100)
     dose = np.r_[np.full(64, 1234567890123456.0), np.arange(56) + 0.5]
@@ -97,7 +97,7 @@ def test_a_split_reads_each_column_once(tmp_path, monkeypatch):
     reads, read = [], parquet.RowGroup.read
     monkeypatch.setattr(parquet.RowGroup, "read", lambda p, k: reads.extend(k) or read(p, k))
     fedfit.fit("cost ~ weight", tmp_path / "stays.parquet", split_by="age")
-    assert reads.count("weight") == 2  # for its kind, and for its values
+    assert reads.count("1") == 2  # for its kind, and for its values
 
 
 @pytest.mark.parametrize("split_by", [None, "ward"])

@@ -1,6 +1,5 @@
 """A column's cells within one chunk: Arrow floats where that is beyond doubt, else text."""
 
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfit_client.data import arrow
-from fedfit_common.labels import EXACT_INTEGERS, ISO_DATE, clean, label
+from fedfit_common.labels import EXACT_INTEGERS, ISO_DATE, label
 from fedfit_common.schema import Array, Indices
 
 MIDNIGHT = r"[ T]00:00:00(\.0+)?$"
@@ -51,21 +50,6 @@ class Labels(NamedTuple):
     def spread(self, values: Sequence[float], missing: float) -> np.ndarray:
         """For each row, the value that goes with its name."""
         return np.array([*values, missing])[self.codes]
-
-
-def usable_columns(schema: pa.Schema) -> dict[str, str]:
-    """The name of each field that holds single values and is not the index that pandas adds."""
-    return {
-        field.name: clean(field.name)
-        for field in schema
-        if not re.search("list|struct|map|union|binary|extension", str(field.type))
-        and not field.name.startswith("__index_level_")
-    }
-
-
-def categorical(schema: pa.Schema) -> dict[str, list[str]]:
-    """The columns that are declared to be factors, with no order yet for their levels."""
-    return {clean(field.name): [] for field in schema if pa.types.is_dictionary(field.type)}
 
 
 @cache

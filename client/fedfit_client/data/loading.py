@@ -36,6 +36,7 @@ def load(path: Path | str, **settings: Any) -> Dataset:
             raise DataError("there is no such file", f"Looked for {source.path.absolute()}.")
         if source.path is not None and source.path.suffix.lower() == ".npz":
             return npz.read(source.path)
+        from fedfit_client.data.export import to_table
         from fedfit_client.data.tabular import TableDataset
 
         reader = _reader(source)
@@ -44,7 +45,7 @@ def load(path: Path | str, **settings: Any) -> Dataset:
                 f"this kind of source has no use for the setting {listing(sorted(idle))}"
             )
         module = import_module(f"fedfit_client.data.readers.{reader}")
-        return TableDataset(module.read(path.name, source))
+        return TableDataset(to_table(path.name, module.read(source), source))
 
 
 @contextmanager
@@ -59,10 +60,11 @@ def _naming(path: Path) -> Iterator[None]:
 
 def from_frame(frame: object) -> Dataset:
     """A pandas, Polars or Arrow table, or a dict of columns."""
+    from fedfit_client.data.export import to_table
     from fedfit_client.data.readers.frame import read
     from fedfit_client.data.tabular import TableDataset
 
-    return TableDataset(read("the data frame", frame))
+    return TableDataset(to_table("the data frame", read(frame), Source()))
 
 
 def name_of(path: Path | str) -> str:

@@ -59,12 +59,13 @@ class Source(Schema):
         return self
 
 
-def file_stamp(path: Path | str) -> tuple[int, int] | None:
+def file_stamp(path: Path | str) -> tuple[int, ...] | None:
+    """Cheap, and new after any write, even one that puts the time of change back."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def setting(line: str) -> str:

@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fedfit_client.data.export import Export
 from fedfit_client.data.readers import grid, header
 from fedfit_client.data.source import Source, setting
-from fedfit_client.data.storage import store
-from fedfit_client.data.table import Table
 from fedfit_common.errors import DataError
 
 MAX_LINE = 2**23
@@ -33,18 +32,13 @@ class _Layout:
     """Whether most rows have as many fields as the header."""
 
 
-def read(name: str, source: Source) -> Table:
+def read(source: Source) -> Export:
     try:
         layout = _layout(_first_lines(source), source)
-        names = grid.column_names(layout.header)
-        parts, digest = store(grid.data_rows(_batches(source, layout), source))
     except UnicodeError:
         raise _wrong_encoding(source) from None
-    except pa.ArrowInvalid as error:
-        if "invalid UTF8" in str(error):
-            raise _wrong_encoding(source) from None
-        raise DataError("it is not a table of text; a quote may be left open", str(error)) from None
-    return Table.of(name, parts, names, source, digest, point_is_usual=layout.delimiter == ",")
+    rows = grid.data_rows(_batches(source, layout))
+    return Export(layout.header, rows, point_is_usual=layout.delimiter == ",", may_have_totals=True)
 
 
 def _wrong_encoding(source: Source) -> DataError:
@@ -121,7 +115,11 @@ def _batches(source: Source, layout: _Layout) -> Iterator[pa.RecordBatch]:
         ):
             _check_quotes(batch, layout)
             yield batch
+    except UnicodeError:
+        raise _wrong_encoding(source) from None
     except pa.ArrowInvalid as error:
+        if "invalid UTF8" in str(error):
+            raise _wrong_encoding(source) from None
         if ragged:
             raise DataError(
                 f"row {ragged[0].number} has {ragged[0].actual_columns} fields, but the header "
@@ -129,7 +127,8 @@ def _batches(source: Source, layout: _Layout) -> Iterator[pa.RecordBatch]:
                 f"It starts with {ragged[0].text[:80]!r}.",
             ) from None
         if not re.search("Empty CSV|Could not skip", str(error)):
-            raise
+            cause = "it is not a table of text; a quote may be left open"
+            raise DataError(cause, str(error)) from None
 
 
 def _check_quotes(batch: pa.RecordBatch, layout: _Layout) -> None:

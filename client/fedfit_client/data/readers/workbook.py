@@ -10,17 +10,16 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from fedfit_client.data.export import BATCH_ROWS, Export
 from fedfit_client.data.readers import grid, header
 from fedfit_client.data.source import Source, setting
-from fedfit_client.data.storage import store
-from fedfit_client.data.table import Table
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 
 MAX_CELLS = 10**8
 
 
-def read(name: str, source: Source) -> Table:
+def read(source: Source) -> Export:
     try:
         with CalamineWorkbook.from_path(str(source.path)) as workbook:
             merges = not str(source.path).lower().endswith(".ods")  # the library has none there
@@ -38,10 +37,11 @@ def read(name: str, source: Source) -> Table:
         if top_row > index and left < len(top[index]):  # merged downwards: it holds for each row
             for row in rows[top_row + 1 : bottom + 1]:
                 row[left] = rows[top_row][left]
-    starts = range(index + 1, len(rows), grid.BATCH_ROWS)
-    batches = (grid.text_batch(rows[start : start + grid.BATCH_ROWS]) for start in starts)
-    parts, digest = store(grid.data_rows(batches, source))
-    return Table.of(name, parts, grid.column_names(top[index]), source, digest)
+    starts = range(index + 1, len(rows), BATCH_ROWS)
+    batches = (
+        grid.text_batch(rows[start : start + BATCH_ROWS], source.decimal) for start in starts
+    )
+    return Export(top[index], grid.data_rows(batches), may_have_totals=True)
 
 
 def _sheet(workbook: CalamineWorkbook, name: str | None, merges: bool) -> CalamineSheet:
