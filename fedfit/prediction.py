@@ -51,8 +51,8 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     if isinstance(dataset, Arrays) and not plan.study.has_model:
         x = dataset.x
     else:
-        flat, keys = dataset.new_rows(plan if plan.study.has_model else _by_name(result), site)
-        x = flat.reshape(len(flat), *result.shape)
+        rows = dataset.new_rows(plan if plan.study.has_model else _by_name(result), site)
+        x, keys = rows.x.reshape(len(rows.x), *result.shape), rows.keys
     return Predictions(from_design(result, x), plan.study.quantiles, keys)
 
 

@@ -26,6 +26,10 @@ STAYS = stays()
         "0 + ward + smoker",
         "log(age) + log10(weight):smoker",
         ". - stage",
+        "ward + age + -1",
+        "ward/age",
+        "(ward + smoker)/age",
+        "ward/smoker/age",
     ],
 )
 def test_columns_are_formulaics(terms):

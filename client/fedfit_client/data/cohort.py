@@ -62,7 +62,8 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     variables = study.variables(rest) if study.has_model else []
     needed = [*variables, *study.labelled(rest)]
     if study.fills_gaps and study.has_model:
-        needed = [*factors, *study.labelled(rest)] if study.matrix else [*variables[:1], *factors]
+        filled = set(study.fillable(rest)) - set(factors)
+        needed = [column for column in needed if column not in filled]
 
     pieces, levels, filled = [], {factor: set[str]() for factor in factors}, set[str]()
     gaps, unmet = Counter[str](), []

@@ -31,7 +31,7 @@ def _kind(value: str | float) -> Kind:
 
 
 def eligible(study: Study, chunk: Chunk) -> Chunk:
-    return chunk.take(_meets(study.condition, study, chunk).nonzero()[0]) if study.where else chunk
+    return chunk.take(meets(study.condition, study, chunk).nonzero()[0]) if study.where else chunk
 
 
 def unmet(study: Study, chunk: Chunk) -> set[tuple[str, str]]:
@@ -45,10 +45,10 @@ def unmet(study: Study, chunk: Chunk) -> set[tuple[str, str]]:
     return found
 
 
-def _meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
+def meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
     if not isinstance(condition, Comparison):
         join = np.logical_and if condition.word == "and" else np.logical_or
-        return np.asarray(join.reduce([_meets(part, study, chunk) for part in condition.parts]))
+        return np.asarray(join.reduce([meets(part, study, chunk) for part in condition.parts]))
     column, order = condition.column, _ORDERS.get(condition.operator)
     if chunk.types[column].kind == "number":
         x = chunk.numbers(column)
@@ -72,7 +72,7 @@ def _compare(comparison: Comparison, names: list[str], study: Study, chunk: Chun
     exact, alike = [name in values for name in names], [likeness(n) in similar for n in names]
     if study.case_of(column) is None and exact != alike:
         raise DataError(
-            f"where: column {column!r} spells a label of the criterion in another case. "
+            f"column {column!r} spells a label of `{comparison}` in another case. "
             f"{case_advice(column)}"
         )
     return alike if study.case_of(column) == "merge" else exact

@@ -41,6 +41,8 @@ class NewRows(NamedTuple):
 
     x: Array
     keys: dict[str, list[str]]
+    offsets: Array | None = None
+    """For each row, the sum of the formula's offsets, if it has any."""
 
 
 class Dataset(Protocol):

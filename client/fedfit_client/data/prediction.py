@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedfit_client.data import cohort, matrices, roles
+from fedfit_client.data import cohort, criteria, matrices, roles
 from fedfit_client.data.chunk import Selection
 from fedfit_client.data.dataset import NewRows
 from fedfit_client.data.rows import Coder, level_index
@@ -20,15 +20,21 @@ def new_rows(table: Table, plan: Plan, site: str | None) -> NewRows:
     if sites and not table.find(SITE.label):
         raise table.error("the model has site effects: name the site, or add a column 'site'")
     selection = table.select([*covariates, *study.labelled(plan.rest), *sites])
+    compared = study.only_compared(plan.rest)
     for column in covariates:
-        if column not in plan.levels:
+        if column not in plan.levels and column not in compared:
             roles.require(table, selection, column, ["number", "empty"])
+    for comparison in study.comparisons(plan.rest):
+        if comparison.column in compared and comparison.column in covariates:
+            kinds = [*criteria.kinds_for(comparison), "empty"]
+            roles.require(table, selection, comparison.column, kinds)
     if study.matrix:
         return _matrices(table, selection, coder)
     ids = np.concatenate([chunk.ids for chunk in table.chunks(selection)])
     x = np.empty((len(ids), coder.width))
-    coder.write(table.chunks(selection), ids, x, None)
-    return NewRows(x, {})
+    offsets = np.empty(len(ids)) if coder.has_offsets else None
+    coder.write(table.chunks(selection), ids, x, None, offsets)
+    return NewRows(x, {}, offsets)
 
 
 def _matrices(table: Table, selection: Selection, coder: Coder) -> NewRows:

@@ -11,7 +11,6 @@ from fedfit_common.labels import listing
 from fedfit_common.protocol.setup import Kind
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
-from fedfit_common.study.formulas.where import comparisons
 
 _HOLDS: dict[Kind, str] = {
     "number": "holds numbers",
@@ -69,14 +68,15 @@ def require_filled(table: Table, empty: Sequence[str]) -> None:
 
 def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...]) -> list[str]:
     """Refuse a column that does not suit its role. Returns the columns that have levels."""
-    for comparison in comparisons(study.condition):
+    for comparison in study.comparisons(rest):
         require(table, selection, comparison.column, criteria.kinds_for(comparison))
     variables, numbers, labelled = study.variables(rest), study.numbers(rest), study.labelled(rest)
+    compared = study.only_compared(rest)
     if study.has_model:
         require_filled(table, [c for c in variables if selection.types[c].kind == "empty"])
         for column in dict.fromkeys([*variables, *labelled]):
             kinds: tuple[Kind, ...] = ("number",) if column in numbers else ("number", "text")
-            if column in labelled:
+            if column in labelled or column in compared:
                 kinds += ("date", "mixed")
             require(table, selection, column, kinds)
         keys = [selection.keys[column] for column in variables]
@@ -89,5 +89,5 @@ def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...
         for column in variables
         if column in labelled
         or selection.types[column].kind == "text"
-        or (selection.keys[column] in table.categorical and column not in numbers)
+        or (selection.keys[column] in table.categorical and column not in numbers | compared)
     ]

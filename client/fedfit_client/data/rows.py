@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fedfit_client.data import criteria
 from fedfit_client.data.chunk import Chunk, span
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
@@ -23,14 +24,21 @@ class Coder:
 
     def __init__(self, plan: Plan, site: str | None) -> None:
         self.plan, self.site = plan, site
-        self.terms = plan.terms()
+        self.formula, self.terms = plan.study.terms(plan.rest), plan.terms()
         self.width = sum(math.prod(len(part.names) for part in term) for term in self.terms)
 
-    def write(self, chunks: Iterable[Chunk], ids: Indices, x: Array, y: Array | None) -> None:
-        """Put the table's row ids[i] into x[i] and y[i]."""
+    def write(
+        self,
+        chunks: Iterable[Chunk],
+        ids: Indices,
+        x: Array,
+        y: Array | None,
+        offsets: Array | None = None,
+    ) -> None:
+        """Put the table's row ids[i] into x[i], y[i] and offsets[i]."""
         order = np.argsort(ids, kind="stable") if (ids[1:] < ids[:-1]).any() else None
         wanted = ids if order is None else ids[order]
-        formula, step = self.plan.study.terms(), max(_CELLS // max(self.width, 1), 512)
+        step = max(_CELLS // max(self.width, 1), 512)
         for chunk in chunks:
             within = span(wanted, chunk.ids)
             for start in range(within.start, within.stop, step):
@@ -38,8 +46,19 @@ class Coder:
                 piece = chunk.take(np.searchsorted(chunk.ids, wanted[some]))
                 place = some if order is None else order[some]
                 x[place] = self.covariates(piece)
-                if y is not None and formula is not None:
-                    [y[place]] = self.numbers(piece, formula.response)
+                if y is not None and self.formula is not None:
+                    [y[place]] = self.numbers(piece, self.formula.response)
+                if offsets is not None:
+                    offsets[place] = self.offsets(piece)
+
+    @property
+    def has_offsets(self) -> bool:
+        return bool(self.formula and self.formula.offsets)
+
+    def offsets(self, chunk: Chunk) -> Array:
+        """For each row, the sum of the formula's offsets. NaN where an input is missing."""
+        variables = self.formula.offsets if self.formula else ()
+        return sum((self.numbers(chunk, v)[0] for v in variables), np.zeros(len(chunk.ids)))
 
     def covariates(self, chunk: Chunk) -> Array:
         """A row of NaN where an input is missing."""
@@ -69,6 +88,9 @@ class Coder:
 
     def numbers(self, chunk: Chunk, variable: Variable) -> list[Array]:
         column = variable.column
+        if variable.condition:
+            met = criteria.meets(variable.condition, self.plan.study, chunk)
+            return [np.where(chunk.present(column), met, np.nan)]
         values = chunk.numbers(column)
         if column in self.plan.fills:
             values = np.where(np.isnan(values), self.plan.fills[column], values)

@@ -13,7 +13,7 @@ from fedfit_common.schema import Schema
 from fedfit_common.study.formulas import parser, where
 from fedfit_common.study.formulas.terms import SITE, Formula
 from fedfit_common.study.formulas.tokens import MAX_NESTING
-from fedfit_common.study.formulas.where import Condition
+from fedfit_common.study.formulas.where import Comparison, Condition
 from fedfit_common.study.options import Options
 from fedfit_common.toml import load_toml
 
@@ -148,8 +148,8 @@ class Study(Options):
     def check_bounds(self, rest: tuple[str, ...] = ()) -> None:
         formula, allowed = self.terms(rest), set(self.variables(rest))
         if formula:
-            variables = [formula.response, *formula.variables]
-            allowed -= {v.column for v in variables if v.transformed} | set(formula.factors)
+            fixed = [*(v for v in formula.parts if v.transformed), *formula.offsets]
+            allowed -= {variable.column for variable in fixed} | set(formula.factors)
         if wrong := [column for column in self.bounds if column not in allowed]:
             raise StudyError(
                 f"bounds: {listing(wrong)} is not an untransformed number in the model"
@@ -164,8 +164,7 @@ class Study(Options):
         if self.matrix:
             return [self.matrix.response, *self.matrix.columns]
         if formula := self.terms(rest):
-            used = [formula.response, *formula.variables]
-            return list(dict.fromkeys(variable.column for variable in used if variable != SITE))
+            return list(dict.fromkeys(variable.column for variable in formula.parts))
         return list(rest)
 
     def touches(self, rest: tuple[str, ...] = ()) -> list[str]:
@@ -175,15 +174,28 @@ class Study(Options):
     def numbers(self, rest: tuple[str, ...] = ()) -> set[str]:
         """The columns that must hold numbers."""
         if formula := self.terms(rest):
-            transformed = (v.column for v in formula.variables if v.transformed)
-            return {formula.response.column, *transformed, *self.bounds}
+            transformed = (v for v in formula.variables if v.transformed)
+            used = [formula.response, *transformed, *formula.offsets]
+            return {*(v.column for v in used if not v.condition), *self.bounds}
         return set(self.variables())
 
     def fillable(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns whose gaps may take a mean. A matrix's response is itself a mean of rows."""
-        labelled = self.labelled(rest)
-        variables = self.variables(rest)[0 if self.matrix else 1 :]
-        return [column for column in variables if column not in labelled]
+        fixed = set(self.labelled(rest))
+        if formula := self.terms(rest):
+            fixed |= {v.column for v in (formula.response, *formula.offsets, *formula.indicators)}
+        return [column for column in self.variables(rest) if column not in fixed]
+
+    def only_compared(self, rest: tuple[str, ...] = ()) -> set[str]:
+        """The columns that enter the model through indicators alone, and so may be of any kind."""
+        parts = formula.parts if (formula := self.terms(rest)) else []
+        return {v.column for v in parts} - {v.column for v in parts if not v.condition}
+
+    def comparisons(self, rest: tuple[str, ...] = ()) -> list[Comparison]:
+        """Those of `where` and of the formula's indicators."""
+        indicators = formula.indicators if (formula := self.terms(rest)) else []
+        conditions = filter(None, [self.condition, *(v.condition for v in indicators)])
+        return [found for condition in conditions for found in where.comparisons(condition)]
 
     def labelled(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns that are read as labels, whatever they hold."""

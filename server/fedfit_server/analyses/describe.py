@@ -45,7 +45,11 @@ def describe(federation: Federation, study: Study, by_site: bool = True) -> Desc
 def _of_model(federation: Federation, study: Study, notes: list[str]) -> tuple[Describe, int]:
     surveys, sums = agreement.survey(federation, study)
     rest, levels = agreement.settle(study, surveys, sums, notes)
-    variables = study.variables(rest)
+    variables = [  # an indicator may compare dates or codes, which have no mean
+        column
+        for column in study.variables(rest)
+        if column in levels or all(found.kinds[column] == "number" for found in surveys.values())
+    ]
     if study.matrix:
         notes.append("Counts are of the long table's rows, not of observations.")
     elif sums["dropped"] + sums["dropped_withheld"] > 0.5:

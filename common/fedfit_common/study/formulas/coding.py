@@ -33,7 +33,7 @@ def code(
     spanned: set[frozenset[Variable]] = {frozenset()} if intercept else set()
     terms, width = [], 0
     for term in formula.terms:
-        factors = [variable for variable in term if variable.column in levels]
+        factors = [v for v in term if v.column in levels and not v.condition]
         coded = [
             _factor(v, levels[v.column], formula, frozenset(term) - {v} in spanned)
             if v in factors

@@ -1,18 +1,21 @@
 """R's formula notation, with a fixed list of transforms.
 
 formula     = variable "~" sum
-sum         = product {("+" | "-") product}
-product     = interaction {"*" interaction}
+sum         = summand {("+" | "-") summand}
+summand     = "0" | "1" | "offset(" arithmetic ")" | product
+product     = interaction {("*" | "/") interaction}
 interaction = power {":" power}
 power       = "(" sum ")" ["^" number] | "." ["^" number] | variable
-variable    = column | function "(" arguments ")"
+variable    = column | function "(" arguments ")" | "I(" condition ")"
 """
 
 from functools import lru_cache
+from itertools import chain
 from typing import Literal
 
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import label
+from fedfit_common.study.formulas import where
 from fedfit_common.study.formulas.terms import FUNCTIONS, SITE, Basis, Formula, Step, Term, Variable
 from fedfit_common.study.formulas.tokens import Tokens
 
@@ -22,7 +25,9 @@ MAX_STEPS = 6
 MAX_POWER = 5
 MAX_KNOTS = 50
 
-_KNOWN = ", ".join([*FUNCTIONS, "I", "poly", "bs", "ns", "C", "site"])
+_FACTORS = ("C", "factor", "as.factor")
+_CALLS = ("I", "poly", "bs", "ns", *_FACTORS, "site")
+_KNOWN = ", ".join([*FUNCTIONS, *_CALLS, "offset"])
 
 
 @lru_cache(maxsize=16)
@@ -37,6 +42,8 @@ class _Parser:
         self.rest = rest
         self.intercept, self.uses_rest = True, False
         self.factors: dict[str, str | None] = {}
+        self.as_factor: dict[str, Variable] = {}
+        self.offsets: dict[Variable, None] = {}
         self.named: dict[str, None] = {}
         self.work = 0
 
@@ -46,26 +53,32 @@ class _Parser:
             raise StudyError("the response must be one number, as in y or log(y)")
         self.tokens.expect("~")
         terms = tuple(sorted(self.sum(), key=len))
-        self.tokens.finish("+, -, * or :")
+        self.tokens.finish("+, -, *, / or :")
         if len(terms) > MAX_TERMS:
             raise StudyError(f"there are more than {MAX_TERMS:,} terms")
         if not (terms or self.intercept or self.uses_rest):
             raise StudyError("it has neither a term nor an intercept")
-        named = tuple(self.named)
-        formula = Formula(response, terms, self.intercept, self.factors, named, self.uses_rest)
-        for variable in formula.variables:
+        named, offsets = tuple(self.named), tuple(self.offsets)
+        formula = Formula(
+            response, terms, self.intercept, self.factors, named, self.uses_rest, offsets
+        )
+        for variable in formula.parts[1:]:
             if variable.column == response.column:
                 raise StudyError(f"the response {response.column!r} is also among the covariates")
-            if variable.column in self.factors and variable != _factor(variable.column):
+            if not variable.condition and self.as_factor.get(variable.column, variable) != variable:
                 raise StudyError(f"{variable.column!r} is a factor: write it in C() throughout")
         return formula
 
     def sum(self) -> list[Term]:
         terms: dict[frozenset[Variable], Term] = {}
-        sign: str | None = self.tokens.accept("-") or "+"
+        sign: str | None = "+"
         while sign:
+            if sign == "+":  # as in a + -1
+                sign = self.tokens.accept("-", "+") or sign
             if self.tokens.peek()[:2] in (("number", "0"), ("number", "1")):
                 self.intercept = (self.tokens.take().text == "1") == (sign == "+")
+            elif sign == "+" and self.calls("offset") and not self.tokens.depth:
+                self.offset()
             else:
                 for term in self.product():
                     if sign == "+":
@@ -77,9 +90,12 @@ class _Parser:
 
     def product(self) -> list[Term]:
         terms = self.interaction()
-        while self.tokens.accept("*"):
+        while sign := self.tokens.accept("*", "/"):
             others = self.interaction()
-            terms = [*terms, *others, *self.cross(terms, others)]
+            if sign == "*":
+                terms = [*terms, *others, *self.cross(terms, others)]
+            else:  # nested within all that comes before
+                terms = [*terms, *self.cross([tuple(chain.from_iterable(terms))], others)]
         return terms
 
     def interaction(self) -> list[Term]:
@@ -123,14 +139,16 @@ class _Parser:
             raise StudyError(f"it expands to more than {MAX_TERMS:,} terms")
 
     def variable(self) -> Variable:
-        if not self.calls("C", "site", "I", "poly", "bs", "ns"):
+        if not self.calls(*_CALLS):
             return self.operand()
         name, _ = self.tokens.take().text, self.tokens.take()
         with self.tokens.nested():
             if name == "site":
                 return SITE
-            if name == "C":
-                return self.factor()
+            if name in _FACTORS:
+                return self.factor(name)
+            if name == "I" and self.tokens.encloses(*where.OPERATORS):
+                return self.indicator()
             inner = self.arithmetic()
             if name == "I":
                 return Variable(f"I({inner.label})", inner.column, inner.steps)
@@ -159,13 +177,31 @@ class _Parser:
     def column(self) -> str:
         column = self.tokens.column()
         if self.tokens.accept("("):
+            if column == "offset":
+                raise StudyError("offset() is a term of its own, added with +")
             raise StudyError(f"{column[:40]}() is not allowed here; the functions are {_KNOWN}")
         if not column:
             raise StudyError("a column name is empty")
         self.named[column] = None
         return column
 
-    def factor(self) -> Variable:
+    def offset(self) -> None:
+        self.tokens.take(), self.tokens.take()
+        with self.tokens.nested():
+            inner = self.variable() if self.calls("I") else self.arithmetic()
+        self.offsets[inner] = None
+
+    def indicator(self) -> Variable:
+        condition = where.read(self.tokens)
+        column, *others = {comparison.column for comparison in where.comparisons(condition)}
+        if others:
+            raise StudyError(
+                "a condition in I() is about one column; join two as I(a > 1):I(b > 1)"
+            )
+        self.named[column] = None
+        return Variable(f"I({condition})", column, condition=condition)
+
+    def factor(self, function: str) -> Variable:
         column = self.column()
         chosen = self.factors.setdefault(column, None)
         if self.tokens.accept(","):
@@ -173,7 +209,7 @@ class _Parser:
             self.factors[column] = label(self.tokens.value())
             if chosen not in (None, self.factors[column]):
                 raise StudyError(f"{column!r} has two reference levels")
-        return _factor(column)
+        return self.as_factor.setdefault(column, Variable(f"{function}({column})", column))
 
     def spline(self, kind: Literal["bs", "ns"]) -> Basis:
         if not self.tokens.accept("knots"):
@@ -216,10 +252,6 @@ class _Parser:
         with self.tokens.nested():
             inner = self.arithmetic()
         return _extend(inner, f"{name}({inner.label})", (name, 0))
-
-
-def _factor(column: str) -> Variable:
-    return Variable(f"C({column})", column)
 
 
 def _extend(value: Variable, text: str, step: Step) -> Variable:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fedfit_common.schema import Array
+from fedfit_common.study.formulas.where import Condition
 
 FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "log": np.log,
@@ -75,10 +76,12 @@ class Variable:
     column: str
     steps: tuple[Step, ...] = ()
     basis: Basis | None = None
+    condition: Condition | None = None
+    """Makes it an indicator: 1 where the column meets this, and else 0."""
 
     @property
     def transformed(self) -> bool:
-        return bool(self.steps or self.basis)
+        return bool(self.steps or self.basis or self.condition)
 
     @property
     def names(self) -> list[str]:
@@ -112,8 +115,20 @@ class Formula:
     named: tuple[str, ...]
     """Every column that the text spells out, even to remove it."""
     uses_rest: bool
+    offsets: tuple[Variable, ...]
+    """Their sum is a term whose coefficient is 1."""
 
     @property
     def variables(self) -> list[Variable]:
         """The covariates, each once."""
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    @property
+    def parts(self) -> list[Variable]:
+        """All that is read from a row: the response, the covariates and the offsets."""
+        return [v for v in (self.response, *self.variables, *self.offsets) if v != SITE]
+
+    @property
+    def indicators(self) -> list[Variable]:
+        """The comparisons inside I(), on either side."""
+        return [variable for variable in self.parts if variable.condition]

@@ -37,7 +37,7 @@ class Tokens:
             for match in _TOKEN.finditer(text)
             if (kind := match.lastgroup)
         ] + [Token("end", "", len(text))] * 2
-        self._index = self._depth = 0
+        self._index = self.depth = 0
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[self._index + ahead]
@@ -52,6 +52,16 @@ class Tokens:
         if kind in ("sign", "name") and text.lower() in words:
             return self.take().text.lower()
         return None
+
+    def encloses(self, *words: str) -> bool:
+        """Whether one of these signs or keywords lies in the bracket that has just been opened."""
+        depth, ahead = 1, 0
+        while depth and (token := self.peek(ahead)).kind != "end":
+            if token.kind in ("sign", "name") and token.text.lower() in words and ahead:
+                return True
+            depth += (token[:2] == ("sign", "(")) - (token[:2] == ("sign", ")"))
+            ahead += 1
+        return False
 
     def expect(self, *words: str) -> str:
         return self.accept(*words) or self.fail(" or ".join(words))
@@ -70,11 +80,11 @@ class Tokens:
     @contextmanager
     def nested(self) -> Iterator[None]:
         """The inside of a bracket that has just been opened."""
-        self._depth += 1
-        if self._depth > MAX_NESTING:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
             raise StudyError(f"brackets nest more than {MAX_NESTING} deep")
         yield
-        self._depth -= 1
+        self.depth -= 1
         self.expect(")")
 
     def column(self) -> str:

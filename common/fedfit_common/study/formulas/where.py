@@ -1,4 +1,4 @@
-"""Inclusion criteria: comparisons of a column with constants, joined by `and` and `or`."""
+"""Conditions, in `where` and in I(): comparisons with constants, joined by `and` and `or`."""
 
 import re
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Literal
 
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import ISO_DATE, NUMBER
-from fedfit_common.study.formulas.tokens import Tokens
+from fedfit_common.labels import ISO_DATE, NUMBER, label
+from fedfit_common.study.formulas.tokens import Tokens, quote
 
 MAX_COMPARISONS = 200
+OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not")
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,22 @@ class Comparison:
     """`in`, `not in`, or an order: <, <=, > or >=."""
     values: tuple[str | float, ...]
 
+    def __str__(self) -> str:
+        values = [repr(v) if isinstance(v, str) else label(v) for v in self.values]
+        if len(values) > 1:
+            return f"{quote(self.column)} {self.operator} [{', '.join(values)}]"
+        sign = {"in": "==", "not in": "!="}.get(self.operator, self.operator)
+        return f"{quote(self.column)} {sign} {values[0]}"
+
 
 @dataclass(frozen=True)
 class Junction:
     word: Literal["and", "or"]
     parts: tuple[Condition, ...]
+
+    def __str__(self) -> str:
+        parts = (f"({part})" if isinstance(part, Junction) else str(part) for part in self.parts)
+        return f" {self.word} ".join(parts)
 
 
 type Condition = Comparison | Junction
@@ -38,7 +50,7 @@ def parse(criteria: tuple[str, ...]) -> Condition:
     parts = []
     for text in criteria:
         tokens = Tokens(text)
-        parts.append(_junction(tokens, "or"))
+        parts.append(read(tokens))
         tokens.finish("`and`, `or` or the end")
     condition = Junction("and", tuple(parts))
     if len(list(comparisons(condition))) > MAX_COMPARISONS:
@@ -54,19 +66,19 @@ def comparisons(condition: Condition) -> Iterator[Comparison]:
             yield from comparisons(part)
 
 
-def _junction(tokens: Tokens, word: Literal["and", "or"]) -> Condition:
+def read(tokens: Tokens, word: Literal["and", "or"] = "or") -> Condition:
     parts: list[Condition] = []
-    while not parts or tokens.accept(word):
-        parts.append(_junction(tokens, "and") if word == "or" else _comparison(tokens))
-    return Junction(word, tuple(parts))
+    while not parts or tokens.accept(word, "|" if word == "or" else "&"):
+        parts.append(read(tokens, "and") if word == "or" else _comparison(tokens))
+    return Junction(word, tuple(parts)) if len(parts) > 1 else parts[0]
 
 
 def _comparison(tokens: Tokens) -> Condition:
     if tokens.accept("("):
         with tokens.nested():
-            return _junction(tokens, "or")
+            return read(tokens)
     column = tokens.column()
-    operator = tokens.accept("=", "==", "!=", "<", "<=", ">", ">=", "in", "not")
+    operator = tokens.accept(*OPERATORS)
     operator = operator or tokens.fail("one of ==, !=, <, <=, >, >=, `in` and `not in`")
     if operator == "not":
         operator = f"not {tokens.expect('in')}"
