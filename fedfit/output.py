@@ -4,6 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
+from fedfit_common.paths import sync_folder
+
 
 def write(path: Path | str, text: str) -> None:
     """All or nothing: a crash or a full disk leaves the file as it was."""
@@ -21,6 +23,7 @@ def write(path: Path | str, text: str) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+        sync_folder(target.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:

@@ -266,4 +266,4 @@ def _path(*parts: str) -> str:
 
 def _settings(study: StudyLike) -> dict[str, Any]:
     parsed = Study.from_toml(Path(study)) if isinstance(study, str | Path) else Study.parse(study)
-    return parsed.model_dump(mode="json")
+    return parsed.model_dump(mode="json", exclude_defaults=True)

@@ -1,3 +1,3 @@
 """What sites and the server agree on. Outside `service`, nothing touches a file or a socket."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,7 +1,7 @@
 """The pydantic base class and the array types that messages and results share."""
 
-from functools import partial
-from typing import Annotated, Any
+from functools import cache, partial
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,32 @@ class Schema(BaseModel):
     """Immutable, and strict about unknown fields so that a typo is never ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def set_keys(message: BaseModel) -> dict[str, Any]:
+    """Its fields but for those at their default, so that a new optional key changes nothing.
+
+    A default is therefore part of the protocol, and of what stewards have approved.
+    """
+    defaults = _defaults(type(message))
+    return {
+        name: value
+        for name in type(message).model_fields
+        if isinstance(value := getattr(message, name), np.ndarray)
+        or name not in defaults
+        or value != defaults[name]
+    }
+
+
+@cache
+def _defaults(model: type[BaseModel]) -> dict[str, Any]:
+    """A tag such as `kind`, which has one possible value, always counts as set."""
+    return {
+        name: field.default
+        for name, field in model.model_fields.items()
+        if not field.is_required()
+        and not (get_origin(field.annotation) is Literal and len(get_args(field.annotation)) == 1)
+    }
 
 
 def _validate(dtype: type[np.generic], value: object) -> NDArray[Any]:

@@ -305,8 +305,8 @@ def test_a_wrong_policy_names_its_fault(text, cause, tmp_path):
 def test_state_is_private_and_versioned(tmp_path):
     State(tmp_path).close()
     assert (tmp_path / FILE).stat().st_mode & 0o077 == 0
-    sqlite3.connect(tmp_path / FILE).execute("PRAGMA user_version = 2").connection.close()
-    with pytest.raises(SettingsError, match="format 2"):
+    sqlite3.connect(tmp_path / FILE).execute("PRAGMA user_version = 99").connection.close()
+    with pytest.raises(SettingsError, match="format 99"):
         State(tmp_path)
 
 

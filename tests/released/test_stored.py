@@ -1,25 +1,25 @@
 """All that release 0.1.0 stored opens whole."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import fedfit
-from fedfit.cli import app
+from fedfit_client.privacy import state
 from fedfit_client.privacy.policy import Policy
+from fedfit_common.errors import SettingsError
 from tests.released.make import ADMIN, MODELS, ROWS
-from tests.server.federation import wait_online
+from tests.server.federation import steward, wait_online
 
 
-def steward(stored, site, *arguments):
-    arguments = ["site", *arguments, "--state", str(stored / site / "state")]
-    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
+def without_new_keys(now, then):
+    if isinstance(then, dict):
+        return {key: without_new_keys(now[key], value) for key, value in then.items()}
+    return now
 
 
 def assert_same(model, facts, stored):
@@ -50,22 +50,47 @@ def test_the_policy_says_the_same(stored):
 @pytest.mark.parametrize("site", ROWS)
 def test_a_site_keeps_its_key_tokens_and_audit_log(stored, expected, site):
     then = expected["sites"][site]
-    assert steward(stored, site, "key").strip() == then["key"]
-    assert "analyst" in steward(stored, site, "token", "list")
+    assert steward(stored / site / "state", "key").strip() == then["key"]
+    assert "analyst" in steward(stored / site / "state", "token", "list")
     last = then["audit"].split()[-1]
-    assert "Verified" in steward(stored, site, "audit", "--expect", last)
+    assert "Verified" in steward(stored / site / "state", "audit", "--expect", last)
 
 
 @pytest.mark.parametrize("site", ROWS)
 def test_a_site_keeps_its_exposure_record(stored, expected, site):
-    assert steward(stored, site, "exposure") == expected["sites"][site]["exposure"]
+    assert steward(stored / site / "state", "exposure") == expected["sites"][site]["exposure"]
 
 
 def test_each_decision_is_found_by_the_id_in_the_audit_log(stored, expected):
     for name, id in expected["approvals"].items():
         decision = "approved" if name in ("table", "failing") else name
-        shown = steward(stored, "north", "studies", id)
+        shown = steward(stored / "north" / "state", "studies", id)
         assert shown.split()[1].rstrip(",") == decision
+
+
+def test_what_a_site_left_in_its_write_ahead_file_is_kept(stored, expected):
+    """That release stopped without folding the file in."""
+    folder, left = stored / "north" / "state", stored / "left"
+    with closing(sqlite3.connect(folder / "site.db", autocommit=True)) as database:
+        database.execute("UPDATE studies SET decision = 'rejected', note = 'second thoughts'")
+        shutil.copytree(folder, left)
+    assert b"second thoughts" in (left / "site.db-wal").read_bytes()
+    assert steward(left, "studies", expected["approvals"]["approved"]).split()[1] == "rejected,"
+    assert b"second thoughts" in (left / "site.db").read_bytes()
+    assert not (left / "site.db-wal").exists()
+
+
+def test_a_migration_that_fails_changes_nothing(stored, monkeypatch):
+    def dump():
+        with closing(sqlite3.connect(folder / "site.db")) as database:
+            return list(database.iterdump()), database.execute("PRAGMA user_version").fetchone()
+
+    folder = stored / "north" / "state"
+    before = dump()
+    monkeypatch.setattr(state, "STEPS", [*state.STEPS, lambda db: db.execute("nonsense")])
+    with pytest.raises(SettingsError, match="nonsense"):
+        state.State(folder)
+    assert dump() == before
 
 
 def test_the_federation_goes_on_where_it_stopped(stored, expected, services):
@@ -88,7 +113,7 @@ def test_the_federation_goes_on_where_it_stopped(stored, expected, services):
     with fedfit.connect(server.ready().url, ADMIN) as client:
         runs = client.runs().runs
         for run, then in zip(runs, expected["runs"], strict=True):
-            assert run.model_dump(mode="json", include=set(then)) == then
+            assert without_new_keys(run.model_dump(mode="json"), then) == then
         [done] = [run.id for run in runs if run.has_result]
         assert_same(client.wait(done), expected["fit"], stored)
 

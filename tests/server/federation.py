@@ -118,6 +118,14 @@ def operate(*arguments, env=None):
     return done.stdout
 
 
+def steward(state, *arguments):
+    """The output of a `fedfit site` command, run in this process."""
+    arguments = ["site", *arguments, "--state", str(state)]
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
 def connect(server):
     return fedfit.connect(server.url, token=ADMIN)
 

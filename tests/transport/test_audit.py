@@ -94,6 +94,26 @@ def test_a_writer_that_died_before_moving_the_head_leaves_a_sound_log(tmp_path):
     assert faults(tmp_path) == []
 
 
+def test_a_power_cut_loses_no_entry_that_was_written(tmp_path, monkeypatch):
+    """What is on the disk after one: each file as it was when it was last synced."""
+    synced = {}
+
+    def sync(descriptor):
+        for file in tmp_path.iterdir():
+            if os.path.samestat(file.stat(), os.fstat(descriptor)):
+                synced[file] = file.read_bytes()
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with closing(AuditLog(tmp_path)) as log:
+        last = [log.append("reply") for _ in range(5)][-1]
+        on_disk = dict(synced)
+    for name in (LOG, HEAD):
+        (tmp_path / name).write_bytes(on_disk[tmp_path / name])
+    assert faults(tmp_path, last.hash) == []
+    assert write(tmp_path, 1)[0].number == 6
+    assert faults(tmp_path, last.hash) == []
+
+
 def test_a_full_disk_raises_and_leaves_no_half_entry(tmp_path, monkeypatch):
     write(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="no room"):

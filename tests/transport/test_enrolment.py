@@ -94,5 +94,5 @@ def test_a_site_that_dials_out_takes_any_port_unless_told(start):
 
 
 def test_another_protocol_is_told_which_side_to_upgrade():
-    with pytest.raises(ValidationError, match="protocol 2 and the server 1: upgrade the server"):
-        Enrol(protocol=2, invitation="code", token=TOKEN)
+    with pytest.raises(ValidationError, match="protocol 3 and the server 2: upgrade the server"):
+        Enrol(protocol=3, invitation="code", token=TOKEN)

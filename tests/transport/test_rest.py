@@ -116,7 +116,10 @@ def test_the_docs_open_in_a_browser_and_fetch_nothing(client):
         ("gradient", {"at": AT_ZERO | {"coef": [np.nan] * 24}}, 422, "coef: holds NaN"),
         ("gradient", {"kind": "hessian"}, 422, "only questions of kind gradient"),
         ("gradient", {}, 422, "at: Field required"),
-        ("exchange", {"kind": "rows"}, 422, "questions.0"),
+        ("exchange", {"kind": "rows"}, 422, "'rows' found"),
+        ("exchange", {"kind": "rows"}, 422, "upgrade the site"),
+        ("open", {"plan": {"study": {"link": "log"}}}, 422, "study.link: there is no such key"),
+        ("open", {"plan": {"study": {"link": "log"}}}, 422, "upgrade the site"),
     ],
 )
 def test_a_wrong_question_is_told_why(client, route, question, status, cause):
@@ -129,7 +132,8 @@ def test_a_wrong_question_is_told_why(client, route, question, status, cause):
 @pytest.mark.parametrize(
     ("body", "headers", "status", "cause"),
     [
-        (b'{"protocol": 2, "new": 1}', {}, 422, "protocol 1 and the server 2: upgrade the site"),
+        (b'{"protocol": 3, "new": 1}', {}, 422, "protocol 2 and the server 3: upgrade the site"),
+        (b'{"protocol": 1}', {}, 422, "protocol 2 and the server 1: upgrade the server"),
         (b"{", {}, 422, "not valid JSON"),
         (b"[" * 50_000, {}, 422, "not valid JSON"),
         (b"\x91" * 50_000, BINARY, 422, "not valid msgpack"),
@@ -138,7 +142,7 @@ def test_a_wrong_question_is_told_why(client, route, question, status, cause):
         (msgpack.packb(msgpack.ExtType(1, MILLION)), BINARY, 413, "values"),
         ([b" " * 2**20] * 3, {}, 413, "max_body_mb of 2"),
     ],
-    ids=["version", "cut", "deep", "deep-binary", "many", "many-binary", "in-array", "chunked"],
+    ids=["newer", "older", "cut", "deep", "deep-binary", "many", "many-binary", "array", "chunked"],
 )  # fmt: skip
 def test_a_wrong_body_is_told_why(client, body, headers, status, cause):
     headers = headers | {"accept": "application/json"}

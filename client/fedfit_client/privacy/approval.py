@@ -13,7 +13,7 @@ from fedfit_common.study.definition import Study
 
 MAX_WAITING = 500
 
-Decision = Literal["waiting", "standing", "approved", "rejected", "expired"]
+type Decision = Literal["waiting", "standing", "approved", "rejected", "expired"]
 """`standing`: admitted by the standing rule, for as long as that is in force."""
 
 
@@ -26,7 +26,7 @@ class Proposal(Schema):
 
     @cached_property
     def id(self) -> str:
-        return digest(self)
+        return digest(self.study, self.dataset, *self.columns)
 
     @cached_property
     def site_effects(self) -> bool:
@@ -61,11 +61,12 @@ class Approvals:
 
     def file(self, proposal: Proposal, decision: Decision) -> None:
         """Record a study, unless the steward has decided on it meanwhile."""
+        text = proposal.model_dump_json(exclude_defaults=True)
         with self._db:
             self._db.execute(
-                "INSERT INTO studies VALUES (?, ?, ?, ?, NULL, '') ON CONFLICT DO UPDATE "
+                "INSERT INTO studies VALUES (?, ?, ?, ?, NULL, '', NULL) ON CONFLICT DO UPDATE "
                 "SET decision = excluded.decision WHERE decision IN ('waiting', 'standing')",
-                [proposal.id, proposal.model_dump_json(), time.time(), decision],
+                [proposal.id, text, time.time(), decision],
             )
 
     def full(self) -> bool:
@@ -74,12 +75,16 @@ class Approvals:
 
     def all(self, prefix: str = "") -> list[Case]:
         """Oldest first."""
-        query = "SELECT * FROM studies WHERE instr(id, ?) = 1 ORDER BY asked"
+        query = (
+            "SELECT id, proposal, asked, decision, until, note FROM studies "
+            "WHERE 1 IN (instr(id, :start), instr(first_id, :start)) ORDER BY asked"
+        )
+        rows = self._db.execute(query, {"start": prefix}).fetchall()
         return [
             Case(
                 id, Proposal.model_validate_json(text), asked, _today(decision, until), until, note
             )
-            for id, text, asked, decision, until, note in self._db.execute(query, [prefix])
+            for id, text, asked, decision, until, note in rows
         ]
 
     def find(self, prefix: str) -> Case:

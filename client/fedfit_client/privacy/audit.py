@@ -2,7 +2,8 @@
 
 `audit.log` has one JSON object a line. Each ends in `hash`: the SHA-256 of the previous line's
 hash and of this line up to that field. A chain cannot show that its end was cut off, so
-`audit.head` keeps the last entry's number and hash, and the log's length at that point.
+`audit.head` keeps the last entry's number and hash, and the log's length at that point. Only the
+log waits for the disk, so after a power cut the head may be behind it, and never ahead.
 """
 
 import fcntl
@@ -18,6 +19,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedfit_common.errors import SettingsError
+from fedfit_common.paths import exists, sync_folder
+from fedfit_common.service.files import private_folder
 
 FORMAT = 1
 LOG, HEAD = "audit.log", "audit.head"
@@ -25,7 +28,7 @@ LOG, HEAD = "audit.log", "audit.head"
 _HASH_FIELD = b', "hash": "'
 _HEAD_BYTES = 128
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 
 class Head(NamedTuple):
@@ -66,11 +69,13 @@ class AuditLog:
     """Any number of threads and processes may append. With `sync`, each entry waits for the disk;
     otherwise the operating system holds it, which is enough unless the machine itself fails."""
 
-    def __init__(self, directory: Path, sync: bool = False) -> None:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        flags = os.O_RDWR | os.O_CREAT | (os.O_DSYNC if sync else 0)
+    def __init__(self, directory: Path, sync: bool = True) -> None:
+        private_folder(directory)
+        flags = os.O_RDWR | os.O_CREAT
         self._log = os.open(directory / LOG, flags | os.O_APPEND, 0o600)
         self._head = os.open(directory / HEAD, flags, 0o600)
+        sync_folder(directory)
+        self._sync = sync
         self._lock = threading.Lock()
 
     def append(self, event: str, **fields: Any) -> Head:
@@ -84,9 +89,13 @@ class AuditLog:
             if os.write(self._log, line) < len(line):
                 os.ftruncate(self._log, size)
                 raise OSError("the disk has no room for the audit log")
+            if self._sync:
+                os.fsync(self._log)
             head = Head(head.number + 1, digest, size + len(line))
             text = f"{FORMAT} {head.number} {head.hash} {head.size}".ljust(_HEAD_BYTES - 1)
             os.pwrite(self._head, f"{text}\n".encode(), 0)
+            if head.number == 1:  # a log without any head counts as damaged
+                os.fsync(self._head)
             return head
 
     def close(self) -> None:
@@ -112,8 +121,10 @@ class AuditLog:
         if size == head.size:
             return head, b""
         beyond = os.pread(self._log, max(size - head.size, 0), head.size)
-        if digest := _follows(head.hash, beyond):  # a writer died before it moved the head
-            return Head(head.number + 1, digest, size), b""
+        # A crash or power cut left the head behind. Without any head, the log's end is unknown.
+        for line in beyond.splitlines(keepends=True)[: None if head.number else 1]:
+            if digest := _follows(head.hash, line):
+                head = Head(head.number + 1, digest)
         return head, b"\n" if size and os.pread(self._log, 1, size - 1) != b"\n" else b""
 
 
@@ -130,7 +141,7 @@ class Verification:
     last: Head = field(default_factory=Head)
 
     def __iter__(self) -> Iterator[Entry]:
-        if not any((self.directory / name).exists() for name in (LOG, HEAD)):
+        if not any(exists(self.directory / name) for name in (LOG, HEAD)):
             raise SettingsError(f"there is no audit log in {self.directory}")
         head, size = self._snapshot()
         if head is None and size:
@@ -158,11 +169,11 @@ class Verification:
     def _snapshot(self) -> tuple[Head | None, int]:
         """The head and the log's length at one moment, although the site may be writing."""
         log, head = self.directory / LOG, self.directory / HEAD
-        if not head.exists():
+        if not exists(head):
             return None, log.stat().st_size
         with head.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
-            return _parse_head(file.read()), log.stat().st_size if log.exists() else 0
+            return _parse_head(file.read()), log.stat().st_size if exists(log) else 0
 
     def _lines(self, size: int) -> Iterator[bytes]:
         if size:

@@ -17,6 +17,7 @@ from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.limits import check_values
 from fedfit_client.service.settings import SiteSettings
 from fedfit_client.site import Site
+from fedfit_common import __version__
 from fedfit_common.errors import BadRequest, Busy, DataError, FedfitError, Pending, explain
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import PROTOCOL, Request
@@ -27,6 +28,7 @@ WORKERS = 4
 MAX_IN_FLIGHT = 64
 MAX_NAMED_ERRORS = 50
 QUICK_SECONDS, QUICK_BYTES = 0.005, 2**16
+_UNKNOWN = {"extra_forbidden", "literal_error", "union_tag_invalid"}
 
 log = logging.getLogger(__name__)
 
@@ -176,6 +178,8 @@ def _parse(incoming: Incoming) -> Request:
     except ValidationError as error:
         many = error.error_count() > MAX_NAMED_ERRORS
         cause = f"{error.error_count()} fields are wrong" if many else explain(error)
+        if not many and any(item["type"] in _UNKNOWN for item in error.errors()):
+            cause += f". The site runs fedfit {__version__}; if that came later, upgrade the site"
         raise BadRequest(cause) from None
     if kind and any(question.kind != kind for question in request.questions):
         raise BadRequest(f"this route takes only questions of kind {kind}; /v1/exchange takes all")

@@ -36,7 +36,7 @@ class SiteSettings(ServiceSettings):
     max_body_mb: int = Field(32, ge=1, le=1024)
     max_rate: float = Field(2000, gt=0, description="Requests a second.")
     threads: int | None = Field(None, ge=1, description="For each sum. By default by data size.")
-    audit_sync: bool = Field(False, description="Wait for the disk at each audit entry.")
+    audit_sync: bool = Field(True, description="Wait for the disk at each audit entry.")
 
     @property
     def max_body_bytes(self) -> int:

@@ -10,7 +10,7 @@ from fedfit_common.protocol.masking import MAX_SITES, Inventory, Masked, Member,
 from fedfit_common.protocol.setup import SetupQuestion
 from fedfit_common.schema import Array, Schema
 
-PROTOCOL: Literal[1] = 1
+PROTOCOL: Literal[2] = 2
 MAX_QUESTIONS = 1024
 
 type Question = Annotated[SetupQuestion | FittingQuestion | LocalFit, Field(discriminator="kind")]
@@ -19,7 +19,7 @@ type Facts = dict[str, JsonValue]
 
 
 class Request(Schema):
-    protocol: Literal[1] = PROTOCOL
+    protocol: Literal[2] = PROTOCOL
     study: str = Field(pattern=r"^[\w-]{1,64}$", description="Names the run at every site.")
     questions: list[Question] = Field([], max_length=MAX_QUESTIONS)
     roster: list[Member] = Field(

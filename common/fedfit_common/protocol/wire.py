@@ -6,8 +6,14 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel
 
+from fedfit_common.schema import set_keys
+
 MEDIA_TYPE = "application/msgpack"
 _DTYPES = {1: np.dtype("<f8"), 2: np.dtype("<i8")}
+
+
+def _pack(value: BaseModel | np.ndarray) -> dict[str, Any] | msgpack.ExtType:
+    return set_keys(value) if isinstance(value, BaseModel) else _pack_array(value)
 
 
 def _pack_array(array: np.ndarray) -> msgpack.ExtType:
@@ -23,6 +29,12 @@ def _unpack_array(code: int, payload: bytes) -> np.ndarray:
 
 def encode(message: BaseModel) -> bytes:
     packed: bytes = msgpack.packb(message.model_dump(), default=_pack_array)
+    return packed
+
+
+def encode_set_keys(message: BaseModel) -> bytes:
+    """For requests: a site of an earlier release then refuses only those that use a newer key."""
+    packed: bytes = msgpack.packb(message, default=_pack)
     return packed
 
 

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedfit_common.errors import SettingsError
+from fedfit_common.paths import exists
 from fedfit_common.service.files import write_private
 
 AUTHORITY = "ca"
@@ -51,7 +52,7 @@ class Identity:
 
 def authority(folder: Path) -> Identity:
     """The folder's authority, made on first use so that members can be added later."""
-    if not (folder / f"{AUTHORITY}.pem").exists():
+    if not exists(folder / f"{AUTHORITY}.pem"):
         expiry = datetime.now(UTC) + timedelta(AUTHORITY_DAYS)
         _sign("fedfit federation", expiry, None, []).write(folder, AUTHORITY)
     return Identity.read(folder, AUTHORITY)

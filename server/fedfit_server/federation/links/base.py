@@ -19,7 +19,7 @@ class Message:
 
     @cached_property
     def body(self) -> bytes:
-        return wire.encode(self.request)
+        return wire.encode_set_keys(self.request)
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from sqlalchemy import URL
 
 from fedfit_common.errors import Throttled
 from fedfit_common.service.bearer import new_token
-from fedfit_common.service.files import sole_use, write_private
+from fedfit_common.service.files import private_folder, sole_use, write_private
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.describe import describe
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
@@ -35,7 +35,7 @@ class Coordinator:
         self.settings = settings
         self.throttle = Throttle(settings.max_rate)
         self._describing = threading.Semaphore(MAX_DESCRIBING)
-        settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private_folder(settings.state)
         with ExitStack() as stack:
             stack.enter_context(sole_use(settings.state))
             self.store = stack.enter_context(closing(open_store(settings, alone=True)))

@@ -29,7 +29,7 @@ class StoredJournal(Journal):
         self._asked = ""
 
     def recall(self, number: int, request: Request) -> tuple[Round, Totals] | None:
-        self._asked = hashlib.sha256(wire.encode(request)).hexdigest()
+        self._asked = hashlib.sha256(wire.encode_set_keys(request)).hexdigest()
         if number > len(self._earlier):
             return None
         asked, totals = self._store.totals(self._id, number)

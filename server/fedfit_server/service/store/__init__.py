@@ -10,6 +10,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from fedfit_common.errors import ServerError
+from fedfit_common.service.files import keep_whole
 from fedfit_server.service.store.claim import claim
 from fedfit_server.service.store.run_store import RunStore
 from fedfit_server.service.store.site_store import SiteStore
@@ -62,4 +63,4 @@ def _tune_sqlite(connection: sqlite3.Connection, _: ConnectionPoolEntry) -> None
     # The driver would leave DDL outside transactions, and a crash could leave half a migration.
     connection.isolation_level = None
     connection.execute("PRAGMA busy_timeout = 30000")
-    connection.execute("PRAGMA journal_mode = WAL")
+    keep_whole(connection)
