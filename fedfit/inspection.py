@@ -7,6 +7,7 @@ from typing import Any
 from fedfit.local import federate
 from fedfit.sources import read_sites
 from fedfit_client.data import loading
+from fedfit_client.data.annotated import AnnotatedArrays
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.overview import overview
@@ -64,7 +65,10 @@ def _contents(name: str, dataset: Dataset) -> Section:
     facts = {"Version": dataset.version}
     if isinstance(dataset, Arrays):
         response = "absent" if dataset.y is None else str(dataset.y.shape)
-        return Section(name, facts | {"X": str(dataset.x.shape), "y": response})
+        facts |= {"X": str(dataset.x.shape), "y": response}
+        if not isinstance(dataset, AnnotatedArrays):
+            return Section(name, facts)
+        dataset = dataset.columns
     assert isinstance(dataset, TableDataset)
     rows, columns = overview(dataset.table)
     cells = [[c.name, c.kind, f"{c.missing:,}", c.values] for c in columns]

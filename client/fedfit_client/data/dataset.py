@@ -1,6 +1,6 @@
 """What a site asks of the data that it serves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -57,7 +57,7 @@ class Dataset(Protocol):
     def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
         """As if there were no other columns. The patient id groups rows and is no column."""
 
-    def split(self, column: str) -> dict[str, Dataset]:
+    def split(self, column: str) -> Mapping[str, Dataset]:
         """A data set for each of the column's values."""
 
     def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease: ...

@@ -12,18 +12,17 @@ from fedfit_client.data.readers import npz
 from fedfit_client.data.source import Source, file_stamp
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
+from fedfit_common.paths import exists
 
-_SUFFIXES = {
-    "text": (".csv", ".tsv", ".tab", ".txt", ".gz"),
-    "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    "parquet": (".parquet", ".pq"),
-    "sql": (".sqlite", ".sqlite3", ".db"),
-}
-_SETTINGS = {
-    "text": {"encoding", "delimiter", "header", "totals_row"},
-    "workbook": {"sheet", "header", "totals_row"},
-    "parquet": {"scheduler"},
-    "sql": {"url", "table", "query"},
+_LAYOUT = {"header", "names", "totals_row"}
+# For each reader, the endings of its files and the settings that not every reader takes.
+_READERS = {
+    "text": (".csv .tsv .tab .txt .data .dat .gz", {"encoding", "delimiter", *_LAYOUT}),
+    "workbook": (".xlsx .xlsm .xlsb .xls .ods", {"sheet", *_LAYOUT}),
+    "parquet": (".parquet .pq", {"scheduler"}),
+    "readstat": (".dta .sav .zsav .sas7bdat .xpt", {"encoding"}),
+    "sql": (".sqlite .sqlite3 .db", {"table", "query"}),
+    "npz": (".npz", set()),
 }
 
 
@@ -32,20 +31,62 @@ def load(path: Path | str, **settings: Any) -> Dataset:
     path = Path(path).absolute()
     with _naming(path):
         source = Source.at(path, settings)
-        if source.path is not None and not source.path.exists():
-            raise DataError("there is no such file", f"Looked for {source.path.absolute()}.")
-        if source.path is not None and source.path.suffix.lower() == ".npz":
-            return npz.read(source.path)
-        from fedfit_client.data.export import to_table
-        from fedfit_client.data.tabular import TableDataset
-
         reader = _reader(source)
-        if idle := source.model_fields_set & set().union(*_SETTINGS.values()) - _SETTINGS[reader]:
-            raise DataError(
-                f"this kind of source has no use for the setting {listing(sorted(idle))}"
-            )
-        module = import_module(f"fedfit_client.data.readers.{reader}")
-        return TableDataset(to_table(path.name, module.read(source), source))
+        special = {setting for _, taken in _READERS.values() for setting in taken}
+        taken = _READERS[reader][1] | ({"encoding"} if source.url else set())
+        if idle := sorted(source.model_fields_set & special - taken):
+            raise DataError(f"this kind of source has no use for the setting {listing(idle)}")
+        if reader != "npz":
+            return _table(path.name, reader, source, source)
+        arrays, others = npz.read(source)
+        if not others:
+            return arrays
+        from fedfit_client.data.annotated import annotate
+
+        return annotate(path.name, arrays, others, source)
+
+
+def from_frame(frame: object) -> Dataset:
+    """A pandas, Polars or Arrow table, or a dict of columns."""
+    return _table("the data frame", "frame", frame, Source())
+
+
+def name_of(path: Path | str) -> str:
+    path = Path(path).absolute()
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def stamp(path: Path | str) -> Hashable:
+    """Cheap, and different whenever `load` might give other data."""
+    with _naming(Path(path)):
+        source = Source.at(Path(path), {})
+    if source.path is None:
+        return file_stamp(path), int(time.monotonic() // source.refresh)
+    # SQLite keeps recent changes in a log beside its file, and SAS its labels in a catalogue.
+    beside = [Path(f"{source.path}-wal"), *sorted(source.path.parent.glob("*.sas7bcat"))]
+    files = [Path(path), source.path, *beside, *sorted(source.path.rglob("*"))]
+    return tuple(map(file_stamp, files))
+
+
+def _reader(source: Source) -> str:
+    if source.path is None:
+        return "sql"
+    if not exists(source.path):
+        raise DataError("there is no such file", f"Looked for {source.path.absolute()}.")
+    if source.path.is_dir():
+        return "parquet"
+    known = {end: reader for reader, (ends, _) in _READERS.items() for end in ends.split()}
+    if source.path.suffix.lower() not in known:
+        raise DataError(f"its name must end in one of {', '.join(known)} or .toml")
+    return known[source.path.suffix.lower()]
+
+
+def _table(name: str, reader: str, origin: object, source: Source) -> Dataset:
+    from fedfit_client.data.export import to_table
+    from fedfit_client.data.tabular import TableDataset
+
+    export = import_module(f"fedfit_client.data.readers.{reader}").read(origin)
+    return TableDataset(to_table(name, export, source))
 
 
 @contextmanager
@@ -56,39 +97,3 @@ def _naming(path: Path) -> Iterator[None]:
         raise DataError(f"{path.name}: it cannot be read", str(error)) from None
     except DataError as error:
         raise DataError(f"{path.name}: {error}", error.private) from None
-
-
-def from_frame(frame: object) -> Dataset:
-    """A pandas, Polars or Arrow table, or a dict of columns."""
-    from fedfit_client.data.export import to_table
-    from fedfit_client.data.readers.frame import read
-    from fedfit_client.data.tabular import TableDataset
-
-    return TableDataset(to_table("the data frame", read(frame), Source()))
-
-
-def name_of(path: Path | str) -> str:
-    return Path(Path(path).absolute().name.removesuffix(".gz")).stem
-
-
-def stamp(path: Path | str) -> Hashable:
-    """Cheap, and different whenever `load` might give other data."""
-    with _naming(Path(path)):
-        source = Source.at(Path(path), {})
-    if source.path is None:
-        return file_stamp(path), int(time.monotonic() // source.refresh)
-    # SQLite keeps recent changes in a log beside its file.
-    files = [path, source.path, f"{source.path}-wal", *sorted(source.path.rglob("*"))]
-    return tuple(map(file_stamp, files))
-
-
-def _reader(source: Source) -> str:
-    if source.path is None:
-        return "sql"
-    if source.path.is_dir():
-        return "parquet"
-    for reader, suffixes in _SUFFIXES.items():
-        if source.path.suffix.lower() in suffixes:
-            return reader
-    known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
-    raise DataError(f"its name must end in one of {known}, .npz or .toml")

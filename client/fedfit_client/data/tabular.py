@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from fedfit_client.data import answers, building, prediction, splitting
-from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows, TableRelease
+from fedfit_client.data.dataset import UNGUARDED, Limits, NewRows, TableRelease
 from fedfit_client.data.design import Design
 from fedfit_client.data.table import Table
 from fedfit_common.labels import clean
@@ -25,7 +25,7 @@ class TableDataset:
         kinds = {name: types[key].kind for key, name in self.table.names.items()}
         return kinds if self.table.patient is None else kinds | {self.table.patient[1]: "id"}
 
-    def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
+    def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> TableDataset:
         table = self.table
         listed = set(table.names)
         if columns is not None:  # one list may serve several data sets
@@ -37,7 +37,7 @@ class TableDataset:
         names = {key: name for key, name in table.names.items() if key in listed}
         return TableDataset(replace(table, names=names))
 
-    def split(self, column: str) -> dict[str, Dataset]:
+    def split(self, column: str) -> dict[str, TableDataset]:
         tables = splitting.split(self.table, clean(column))
         return {name: TableDataset(table) for name, table in tables.items()}
 

@@ -6,19 +6,29 @@ from collections.abc import Sequence
 
 from fedfit_client.data.source import Source, setting
 from fedfit_common.errors import DataError
-
-SAMPLE = 100
-"""How many rows, after any that `header` skips, show where the table starts."""
+from fedfit_common.labels import clean, fold
 
 _NUMERIC = re.compile(r"[-+−.,]?\d[-+\d.,:/\s]*(?:[eE][-+]?\d+)?")
 
-Row = Sequence[str]
+type Row = Sequence[str]
 
 
-def find(rows: Sequence[Row], source: Source) -> int | None:
+def sample(source: Source) -> int:
+    """How many rows show where the table starts."""
+    return (source.header or 0) + 100
+
+
+def find(rows: Sequence[Row], source: Source) -> tuple[Row, int] | None:
+    """The columns' names, and how many rows come before the data."""
+    if source.names and not source.header:
+        repeats = rows and [*map(fold, map(clean, rows[0]))] == [*map(fold, source.names)]
+        return source.names, int(bool(repeats))
+    start = source.header or _header_row(rows, source)
+    return (source.names or rows[start - 1], start) if 0 < start <= len(rows) else None
+
+
+def _header_row(rows: Sequence[Row], source: Source) -> int:
     """Of the rows above the first numbers, the one that names most of the table's columns."""
-    if source.header is not None:
-        return source.header - 1 if source.header <= len(rows) else None
     rows = [[cell.strip() for cell in row] for row in rows]
     filled = [index for index, row in enumerate(rows) if any(row)]
     body = [rows[index] for index in filled[len(filled) // 2 :]]
@@ -48,7 +58,7 @@ def find(rows: Sequence[Row], source: Source) -> int | None:
         after_gap = has_data and index > 0 and not any(rows[index - 1])
         return len(names), widths[len(rows[index])] > 0, after_gap
 
-    return max(candidates, key=merit, default=None)
+    return max(candidates, key=merit, default=-1) + 1
 
 
 def _counts(row: Row) -> bool:
@@ -62,4 +72,5 @@ def _counts(row: Row) -> bool:
 def not_found(rows: Sequence[Row]) -> DataError:
     if not any(cell.strip() for row in rows for cell in row):
         return DataError("it is empty")
-    return DataError(f"no row names the columns; add one, or {setting('header = its number')}")
+    advice = setting('header = its number, or names = ["id", "age", ...]')
+    return DataError(f"no row names the columns; add one, or {advice}")

@@ -3,25 +3,34 @@
 import hashlib
 import zipfile
 import zlib
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.source import Source
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 
 
-def read(path: Path) -> Arrays:
+def read(source: Source) -> tuple[Arrays, dict[str, np.ndarray]]:
+    """X and y, and the other arrays that have one value for each row of X."""
+    assert source.path is not None
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        with open(source.path, "rb") as file, NpzFile(file, allow_pickle=False) as archive:
             names = {name.lower(): name for name in archive}
             x, y = (np.asarray(archive[names[k]]) if k in names else None for k in "xy")
+            others = {}
+            for name in (name for name in archive if name not in map(names.get, "xy")):
+                with suppress(ValueError):  # it is pickled
+                    others[name] = np.asarray(archive[name])
     except ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error:
         raise DataError("it is not an archive of numeric arrays, as numpy.savez writes") from None
     if x is None or x.ndim not in (2, 3) or not x.size:
         raise DataError("it must hold an array X of shape (n, d) or (n, p, q), with n above 0")
-    if y is not None and y.shape not in ((len(x),), (len(x), 1)):
+    shapes = (len(x),), (len(x), 1)
+    if y is not None and y.shape not in shapes:
         raise DataError(f"y must have one number for each row of X, but has shape {y.shape}")
     digest = hashlib.sha256(repr(x.shape).encode())
 
@@ -36,4 +45,9 @@ def read(path: Path) -> Arrays:
         return array
 
     x, y = numbers("X", x), None if y is None else numbers("y", y).ravel()
-    return Arrays(x, y, digest.hexdigest()[:16])
+    columns = {
+        name: array.ravel()
+        for name, array in others.items()
+        if array.shape in shapes and array.dtype.kind not in "cV"
+    }
+    return Arrays(x, y, digest.hexdigest()[:16]), columns
