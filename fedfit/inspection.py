@@ -7,7 +7,6 @@ from typing import Any
 from fedfit.local import federate
 from fedfit.sources import read_sites
 from fedfit_client.data import loading
-from fedfit_client.data.annotated import AnnotatedArrays
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.overview import overview
@@ -66,7 +65,7 @@ def _contents(name: str, dataset: Dataset) -> Section:
     if isinstance(dataset, Arrays):
         response = "absent" if dataset.y is None else str(dataset.y.shape)
         facts |= {"X": str(dataset.x.shape), "y": response}
-        if not isinstance(dataset, AnnotatedArrays):
+        if not dataset.columns:
             return Section(name, facts)
         dataset = dataset.columns
     assert isinstance(dataset, TableDataset)

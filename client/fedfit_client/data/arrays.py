@@ -1,7 +1,8 @@
 """Ready arrays X and y as the data set of a site."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows, TableRelease
 from fedfit_client.data.design import Design
@@ -9,6 +10,9 @@ from fedfit_common.errors import DataError
 from fedfit_common.protocol.setup import Kind, TableQuestion
 from fedfit_common.schema import Array
 from fedfit_common.study.plan import Plan
+
+if TYPE_CHECKING:
+    from fedfit_client.data.tabular import TableDataset
 
 
 @dataclass(frozen=True)
@@ -18,33 +22,44 @@ class Arrays:
     x: Array
     y: Array | None
     version: str = ""
+    columns: TableDataset | None = None
+    """For formulas, sites and patients. Its row numbers are places in x and y."""
 
     def catalogue(self) -> dict[str, Kind]:
-        return {}
+        return self.columns.catalogue() if self.columns else {}
 
     def restrict(self, columns: Iterable[str] | None, patient: str | None = None) -> Dataset:
-        if patient is not None:
-            raise _no_columns()
-        return self
+        if not self.columns and patient is None:
+            return self
+        return replace(self, columns=self._named().restrict(columns, patient))
 
     def split(self, column: str) -> dict[str, Dataset]:
-        raise _no_columns()
+        return {name: replace(self, columns=c) for name, c in self._named().split(column).items()}
 
     def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease:
-        raise _no_columns()
+        return self._named().tell(question, limits)
 
     def design(self, plan: Plan, site: str = "") -> Design:
-        if plan.study.has_model or plan.study.where:
-            raise _no_columns()
-        if self.y is None:
+        study, x, y, ids, patients = plan.study, self.x, self.y, None, None
+        if study.has_model or study.where:
+            return self._named().design(plan, site)
+        if y is None:
             raise DataError("the data set holds X, but no y")
-        return Design.of(self.x, self.y, holdout=plan.study.holdout, seed=plan.study.seed_at(site))
+        if self.columns:
+            find = self.columns.table.find
+            if x.ndim == 2 and len({bool(find(f"x{j}")) for j in range(x.shape[1])}) > 1:
+                raise DataError("only some columns of X may be used, so the study needs a formula")
+            ids, patients = self.columns.members(study)
+            x, y = (x, y) if len(ids) == len(x) else (x[ids], y[ids])
+        seed = study.seed_at(site)
+        return Design.of(x, y, ids=ids, patients=patients, holdout=study.holdout, seed=seed)
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
         if plan.study.has_model:
-            raise _no_columns()
+            return self._named().new_rows(plan, site)
         return NewRows(self.x.reshape(len(self.x), -1), {})
 
-
-def _no_columns() -> DataError:
-    return DataError("the data set holds arrays X and y, which have no named columns")
+    def _named(self) -> TableDataset:
+        if not self.columns:
+            raise DataError("the data set holds arrays X and y, which have no named columns")
+        return self.columns

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.readers import npz
@@ -13,6 +14,9 @@ from fedfit_client.data.source import Source, file_stamp
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 from fedfit_common.paths import exists
+
+if TYPE_CHECKING:
+    from fedfit_client.data.tabular import TableDataset
 
 _LAYOUT = {"header", "names", "totals_row"}
 # For each reader, the endings of its files and the settings that not every reader takes.
@@ -38,12 +42,11 @@ def load(path: Path | str, **settings: Any) -> Dataset:
             raise DataError(f"this kind of source has no use for the setting {listing(idle)}")
         if reader != "npz":
             return _table(path.name, reader, source, source)
-        arrays, others = npz.read(source)
-        if not others:
+        arrays, vectors = npz.read(source)
+        if not vectors:
             return arrays
-        from fedfit_client.data.annotated import annotate
-
-        return annotate(path.name, arrays, others, source)
+        columns = _table(path.name, "frame", vectors, source)
+        return replace(arrays, columns=columns, version=arrays.version[:8] + columns.version[:8])
 
 
 def from_frame(frame: object) -> Dataset:
@@ -81,7 +84,7 @@ def _reader(source: Source) -> str:
     return known[source.path.suffix.lower()]
 
 
-def _table(name: str, reader: str, origin: object, source: Source) -> Dataset:
+def _table(name: str, reader: str, origin: object, source: Source) -> TableDataset:
     from fedfit_client.data.export import to_table
     from fedfit_client.data.tabular import TableDataset
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from fedfit_client.data import answers, building, prediction, splitting
+from fedfit_client.data import answers, building, cohort, prediction, splitting
 from fedfit_client.data.dataset import UNGUARDED, Limits, NewRows, TableRelease
 from fedfit_client.data.design import Design
 from fedfit_client.data.table import Table
 from fedfit_common.labels import clean
 from fedfit_common.protocol.setup import Kind, TableQuestion
+from fedfit_common.schema import Indices
+from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
 
 
@@ -46,6 +48,11 @@ class TableDataset:
 
     def design(self, plan: Plan, site: str = "") -> Design:
         return building.build(self.table, plan, site)
+
+    def members(self, study: Study) -> tuple[Indices, Indices | None]:
+        """The rows that a study without a formula uses, and their patients."""
+        chosen = cohort.select(self.table, study, ())
+        return chosen.members(chosen.usable)
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
         return prediction.new_rows(self.table, plan, site)

@@ -15,7 +15,7 @@ from fedfit_common.schema import Array
 
 
 def read(source: Source) -> tuple[Arrays, dict[str, np.ndarray]]:
-    """X and y, and the other arrays that have one value for each row of X."""
+    """X and y. If other arrays have a value for each row, then also all of them as columns."""
     assert source.path is not None
     try:
         with open(source.path, "rb") as file, NpzFile(file, allow_pickle=False) as archive:
@@ -23,8 +23,9 @@ def read(source: Source) -> tuple[Arrays, dict[str, np.ndarray]]:
             x, y = (np.asarray(archive[names[k]]) if k in names else None for k in "xy")
             others = {}
             for name in (name for name in archive if name not in map(names.get, "xy")):
-                with suppress(ValueError):  # it is pickled
-                    others[name] = np.asarray(archive[name])
+                with suppress(ValueError):  # it is pickled, or holds bytes that are no text
+                    array = np.asarray(archive[name])
+                    others[name] = array.astype(str) if array.dtype.kind == "S" else array
     except ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error:
         raise DataError("it is not an archive of numeric arrays, as numpy.savez writes") from None
     if x is None or x.ndim not in (2, 3) or not x.size:
@@ -45,9 +46,11 @@ def read(source: Source) -> tuple[Arrays, dict[str, np.ndarray]]:
         return array
 
     x, y = numbers("X", x), None if y is None else numbers("y", y).ravel()
-    columns = {
+    vectors = {
         name: array.ravel()
         for name, array in others.items()
         if array.shape in shapes and array.dtype.kind not in "cV"
     }
-    return Arrays(x, y, digest.hexdigest()[:16]), columns
+    own = {f"x{j}": column for j, column in enumerate(x.T if vectors and x.ndim == 2 else ())}
+    own |= {} if y is None else {"y": y}
+    return Arrays(x, y, digest.hexdigest()[:16]), vectors and own | vectors
