@@ -219,6 +219,46 @@ def test_dates_codes_and_gaps_of_statistical_packages(suffix, tmp_path, monkeypa
     assert fitted(load(path), formula="cost ~ age", where="day >= '2024-02-01'").rows == 29
 
 
+@pytest.mark.parametrize(
+    ("suffix", "shown", "count"),
+    [
+        ("dta", "%tdDD/NN/CCYY", 23_376),
+        ("dta", "%tcCCYY-NN-DD_HH:MM", 23_376 * 86_400_000),
+        ("sav", "EDATE10", (date(2024, 1, 1) - date(1582, 10, 14)).days * 86_400),
+        ("sas7bdat", "MONYY7.", 23_376),
+        ("xpt", "E8601DT19.", 23_376 * 86_400),
+    ],
+)
+def test_a_date_is_one_in_any_display_format(suffix, shown, count, tmp_path):
+    frame, path = STAYS.assign(day=np.where(FIRST, count, np.nan)), tmp_path / f"stays.{suffix}"
+    write = getattr(pyreadstat, f"write_{suffix.replace('xpt', 'xport')}")
+    write(frame, path, variable_format={"day": shown})
+    assert fitted(load(path), formula="cost ~ age", where="day == '2024-01-01'").rows == 3
+
+
+def test_sas_labels_come_from_the_catalogue_beside_the_data(tmp_path, monkeypatch):
+    pyreadstat.write_sas7bdat(CODED, tmp_path / "stays.sas7bdat", variable_format={"ward": "WARDF"})
+    (tmp_path / "formats.sas7bcat").touch()  # no library writes one
+    catalogue = pyreadstat.metadata_container(value_labels={"WARDF": LABELS["ward"]})
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_: ({}, catalogue))
+    frame = STAYS.assign(ward=pd.Categorical(STAYS.ward, WARDS))
+    assert_fits(load(tmp_path / "stays.sas7bdat"), frame)
+
+
+def test_spss_hours_are_a_duration(tmp_path):
+    frame = STAYS.assign(age=STAYS.age * 3600.0)
+    pyreadstat.write_sav(frame, tmp_path / "stays.sav", variable_format={"age": "TIME8"})
+    assert_refused_as_a_frames_duration(load(tmp_path / "stays.sav"))
+
+
+def test_a_transport_file_holds_one_whole_data_set(saved, tmp_path):
+    pyreadstat.write_xport(STAYS, tmp_path / "one.xpt")
+    one = (tmp_path / "one.xpt").read_bytes()
+    for wrong in one[:-100], one + one[240:]:
+        with pytest.raises(DataError, match="cut short, or holds more"):
+            saved(wrong, "wrong.xpt")
+
+
 def test_statas_single_precision_and_pandas_labels(tmp_path):
     frame = STAYS.assign(dose=STAYS.stage / 10, ward=pd.Categorical(STAYS.ward, WARDS))
     frame.astype({"dose": "float32"}).to_stata(tmp_path / "stays.dta", write_index=False)

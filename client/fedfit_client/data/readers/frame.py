@@ -37,7 +37,7 @@ def usable_columns(schema: pa.Schema) -> list[str]:
 def factors(batch: pa.RecordBatch) -> dict[str, list[str]]:
     """The columns that are declared factors, with their levels where those have an order."""
     described = (batch.schema.pandas_metadata or {}).get("columns", [])
-    found = {c["field_name"]: list[str]() for c in described if c["pandas_type"] == "categorical"}
+    found = {str(c["name"]): list[str]() for c in described if c["pandas_type"] == "categorical"}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_dictionary(column.type):
             has_order = column.type.ordered or name in found
