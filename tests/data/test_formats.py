@@ -154,7 +154,7 @@ def test_typed_numbers_are_not_read_by_the_decimal_setting(workbook):
     ("cell", "value"),
     [
         ('<c r="B3"><f>1+1</f><v/></c>', None),
-        ('<c r="B3"><f t="shared" si="0"/></c>', None),
+        ('<c r="B3"><f t="shared" si="0">A1</f></c>', None),
         ('<c r="B3"><f>1+1</f><v>0</v></c>', None),  # XlsxWriter's stand-in
         ('<c r="B3"><f>4/2</f><v>2</v></c>', 2),
         ('<c r="B3"><f t="shared" si="0"/><v>2</v></c>', 2),

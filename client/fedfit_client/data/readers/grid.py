@@ -15,20 +15,22 @@ MARKED_NOTE = re.compile(r"[*†‡#¹²³].*[^\W\d]|[^\W\d][\w ]*: ")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
-def as_text(value: object, decimal: str | None = None) -> str:
+def as_text(value: object, decimal: str = ".") -> str:
     """A cell that a workbook or a database has typed, as a text file would hold it."""
     if isinstance(value, str):
         return value
-    if isinstance(value, float | Decimal):
-        text = repr(value).removesuffix(".0") if isinstance(value, float) else f"{value:f}"
-        return text.replace(".", decimal or ".")
+    if isinstance(value, float):
+        return repr(value + 0.0).removesuffix(".0").replace(".", decimal)
+    if isinstance(value, Decimal):
+        return f"{value:f}".replace(".", decimal)
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.15g} s"
     return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
 def text_batch(rows: Sequence[Sequence[object]], decimal: str | None) -> pa.RecordBatch:
-    columns = [arrow.texts(as_text(v, decimal) for v in cells) for cells in zip(*rows, strict=True)]
+    mark = decimal or "."
+    columns = [arrow.texts([as_text(v, mark) for v in cells]) for cells in zip(*rows, strict=True)]
     return pa.RecordBatch.from_arrays(columns, names=[""] * len(columns))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyreadstat
-from pyreadstat import PyreadstatError, ReadstatError
+from pyreadstat import PyreadstatError, ReadstatError, read_file_in_chunks
 
 from fedfit_client.data.export import BATCH_ROWS, Export
 from fedfit_client.data.readers import grid
@@ -15,6 +15,7 @@ from fedfit_client.data.source import Source, setting
 from fedfit_common.errors import DataError
 
 _CELLS = 2**22
+_WIDTH = ".0123456789"
 
 # The formats of times, the unit that they count, and from when. A duration has no such day.
 # ReadStat's own conversion knows few spellings of them, and turns 25 hours into 1 o'clock.
@@ -40,52 +41,46 @@ _PROGRAMS: dict[str, Any] = {
 
 def read(source: Source) -> Export:
     assert source.path is not None
-    path, suffix = source.path, source.path.suffix.lower()
-    function, clocks = _PROGRAMS[suffix]
-    if suffix == ".xpt" and (
-        path.stat().st_size % 80 or path.read_bytes().count(b"*******MEMB") > 1
-    ):
-        raise DataError("it is cut short, or holds more than one data set")
+    path, (function, clocks) = source.path, _PROGRAMS[source.path.suffix.lower()]
     encoding = source.encoding if "encoding" in source.model_fields_set else None
-    options: Any = {
-        "encoding": encoding,
-        "output_format": "dict",
-        "disable_datetime_conversion": True,
-    }
     try:
-        _, meta = function(path, metadataonly=True, **options)
-        label_sets = meta.value_labels | (_catalogue(path, encoding) if clocks is _SAS else {})
-        rows = max(_CELLS // max(meta.number_columns, 1), BATCH_ROWS)
-        chunks = [
-            pa.table(c) for c, _ in pyreadstat.read_file_in_chunks(function, path, rows, **options)
-        ]
-    except (ReadstatError, PyreadstatError, ValueError) as error:
+        table, meta = _table(function, path, encoding)
+        formats = _catalogue(path, encoding) if clocks is _SAS else {}
+    except (ReadstatError, PyreadstatError, UnicodeError) as error:
         advice = f"if its text is in another encoding, {setting('encoding')}"
         raise DataError(f"it is damaged or not what its name says; {advice}", str(error)) from None
-    if not chunks:
-        raise DataError("there are no data rows")
-    table, columns, factors = pa.concat_tables(chunks, promote_options="permissive"), {}, {}
+    columns, factors = {}, {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        shown = (meta.original_variable_types[name] or "").rstrip(".0123456789")
-        if labels := label_sets.get(meta.variable_to_label.get(name)):
-            column, factors[name] = _labelled(column.combine_chunks(), labels, source)
-        elif clock := next((clock for clock in clocks if re.fullmatch(clock[0], shown)), None):
+        shown = (meta.original_variable_types[name] or "").rstrip(_WIDTH)
+        if clock := next((clock for clock in clocks if re.fullmatch(clock[0], shown)), None):
             column = _times(column, *clock[1:])
+        elif labels := meta.variable_value_labels.get(name) or formats.get(shown):
+            column, levels = _labelled(column.combine_chunks(), labels, source)
+            factors |= {name: levels} if levels else {}
         elif meta.readstat_variable_types[name] == "float":
             column = column.cast(pa.float32())
         columns[name] = column
-    batches = pa.table(columns).to_batches(BATCH_ROWS)
-    return Export(
-        [*columns], batches, factors={k: levels for k, levels in factors.items() if levels}
-    )
+    return Export([*columns], pa.table(columns).to_batches(BATCH_ROWS), factors=factors)
+
+
+def _table(function: Any, path: Path, encoding: str | None) -> tuple[pa.Table, Any]:
+    is_transport = function is pyreadstat.read_xport  # which does not state how many rows it has
+    if is_transport and (path.stat().st_size % 80 or path.read_bytes().count(b"*******MEMB") > 1):
+        raise DataError("it is cut short, or holds more than one data set")
+    options: Any = {"encoding": encoding, "output_format": "dict"}
+    _, meta = function(path, metadataonly=True, **options)
+    rows = max(_CELLS // max(meta.number_columns, 1), BATCH_ROWS)
+    chunks = read_file_in_chunks(function, path, rows, disable_datetime_conversion=True, **options)
+    tables = [pa.table(columns) for columns, _ in chunks] or [pa.table({})]
+    return pa.concat_tables(tables, promote_options="permissive"), meta
 
 
 def _catalogue(path: Path, encoding: str | None) -> dict[str, Any]:
     """SAS keeps value labels in a file of their own."""
-    for place in filter(
-        Path.exists, [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
-    ):
-        return dict(pyreadstat.read_sas7bcat(place, encoding, "dict")[1].value_labels)
+    for place in path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"):
+        if place.exists():
+            _, meta = pyreadstat.read_sas7bcat(place, encoding, "dict")
+            return {name.rstrip(_WIDTH): labels for name, labels in meta.value_labels.items()}
     return {}
 
 
@@ -95,7 +90,7 @@ def _labelled(
     """Labels in place of codes and, if no code lacks one, their order."""
     coded = column.dictionary_encode()
     codes = coded.dictionary.drop_null().to_pylist()
-    texts = {code: grid.as_text(code, source.decimal) for code in codes}
+    texts = {code: grid.as_text(code, source.decimal or ".") for code in codes}
     used = sorted(code for code, text in texts.items() if text not in ("", *source.missing))
     texts |= {code: labels[code] for code in used if labels.get(code)}
     levels = [texts[code] for code in used] if all(map(labels.get, used)) else []

@@ -83,7 +83,7 @@ def _formula_without_value(
         links = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         [link] = (e for e in links if e.get("Id") in [v for k, v in entry.items() if "}id" in k])
         xml = archive.read(posixpath.join("/xl", link.attrib["Target"])[1:])
-    cells = _FORMULA.findall(xml) if re.search(rb"[<:]f[ >]", xml) else []
+    cells = _FORMULA.findall(xml) if b"f>" in xml else []
     pending = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
     zeros = pending and all(value == b"0" for *_, value in cells)
     for letters, row, attributes, value in cells:
