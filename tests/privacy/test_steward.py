@@ -13,6 +13,7 @@ from fedfit.cli import app
 from fedfit_client.data.loading import load
 from fedfit_client.privacy.audit import AuditLog, Verification, fingerprint
 from fedfit_client.privacy.policy import Policy, StandingRule
+from fedfit_client.privacy.steward import steward as open_steward
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.protocol import wire
@@ -155,3 +156,13 @@ def test_the_approval_text_admits_what_a_published_method_releases(tmp_path, ste
     )
     assert "No row" in usual and "models fitted" not in usual
     assert "No row" not in published and "models fitted" in published
+
+
+def test_what_has_left_is_told_by_study(sites, steward, tmp_path):
+    assert "approved exactly" in steward("approve", proposed(sites, **STUDY), "--exact")
+    for run in (sites.open(**STUDY), sites.open(**STUDY)):
+        run.ask(Hessian())
+    with open_steward(tmp_path) as opened:
+        [item] = opened.released()
+    assert item.case.proposal.study.formula == STUDY["formula"] and len(item.runs) == 2
+    assert item.questions == {"open": 2, "hessian": 2} and item.bytes > 0

@@ -67,7 +67,7 @@ class Admission:
             study = proposal.study.model_dump(mode="json", exclude_defaults=True)
             self._note(event, approval=proposal.short_id, dataset=proposal.dataset, settings=study)
             self._approvals.file(proposal, "standing" if standing else "waiting")
-        if decision == "expired" or not (standing or decision == "approved"):
+        if decision == "expired" or not (standing or decision in ("approved", "exact")):
             what = "has expired" if decision == "expired" else "is needed"
             command = f"fedfit site approve {proposal.short_id}"
             raise Pending(self._name, f"the steward's approval {what}: `{command}`")

@@ -13,8 +13,9 @@ from fedfit_common.study.definition import Study
 
 MAX_WAITING = 500
 
-type Decision = Literal["waiting", "standing", "approved", "rejected", "expired"]
-"""`standing`: admitted by the standing rule, for as long as that is in force."""
+type Decision = Literal["waiting", "standing", "approved", "exact", "rejected", "expired"]
+"""`standing`: admitted by the standing rule, for as long as that is in force.
+`exact`: approved, and this site's guards leave its sums as they are."""
 
 
 class Proposal(Schema):

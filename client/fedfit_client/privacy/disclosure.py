@@ -1,6 +1,6 @@
 """What a study would release, in words for the steward."""
 
-from fedfit_client.privacy.approval import Proposal
+from fedfit_client.privacy.approval import Decision, Proposal
 from fedfit_common.study.definition import Study
 
 _SUMS = (
@@ -14,6 +14,17 @@ _TRACED = "the server can tell this site's sums apart, so they must pass its gua
 _MODELS = (
     "This method also releases models fitted to this site's rows alone, and unsmoothed scores. "
     "These can give single rows away."
+)
+
+STATUS: dict[Decision, str] = {
+    "standing": "admitted by the standing rule",
+    "exact": "approved exactly",
+}
+"""The decisions that need more words than their names."""
+EXACT = (
+    "this site would neither cover nor withhold any of the study's sums. Beside other results, "
+    "they can give away the values of a patient who is in one study and not in another, or who "
+    "is alone in a group."
 )
 
 
@@ -34,6 +45,7 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
         "Sites": ", ".join(study.sites or ["all that the server knows"]),
         "Releases": f"{_SUMS} {_NO_ROW if study.method == 'newton' else _MODELS}",
         "To whom": _TRACED if traced else _MASKED,
+        "If exact": EXACT,
     }
     return [(heading, text) for heading, text in lines.items() if text]
 
