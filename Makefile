@@ -1,8 +1,14 @@
-PYTHON ?= python3
+RECENT := import sys; assert sys.version_info >= (3, 14); print(sys.executable)
+# 3.14 first, since cvxpy has no build for 3.15. In this folder pyenv may offer only what
+# .python-version names, so look from outside it too.
+PYTHON ?= $(or $(shell for folder in . /; do for name in python3.14 python3.15 python3; do \
+	(cd $$folder && $$name -c '$(RECENT)') 2>/dev/null && exit; done; done), \
+	$(error fedfit needs Python 3.14 or later. Put it on the PATH, or give PYTHON=FILE))
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --constraint constraints.txt
+INSTALL := -m pip install --quiet --only-binary :all:
+EVERYTHING := --editable ".[postgres,dask,experiments]" --group dev
 
-.PHONY: demo test test-all lint benchmark
+.PHONY: demo test test-all lint benchmark constraints
 
 demo: .venv/product
 	$(BIN)/fedfit demo
@@ -22,20 +28,24 @@ lint: .venv/tools
 benchmark: .venv/tools .venv-peers/peers
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# Pins the latest releases that fit together. Run it on 3.14, which has them all.
+constraints:
+	"$(PYTHON)" -m venv --clear .venv-latest
+	.venv-latest/bin/python $(INSTALL) --only-final :all: $(EVERYTHING)
+	.venv-latest/bin/python -m pip freeze --exclude-editable > constraints.txt
+	rm -r .venv-latest
+
 .venv/product: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python $(INSTALL) --editable .
+	$(BIN)/python -c '$(RECENT)' >/dev/null 2>&1 || "$(PYTHON)" -m venv --clear .venv
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
 	touch $@
 
-# Dependency groups need pip 25.1.
 .venv/tools: .venv/product
-	$(BIN)/python $(INSTALL) "pip>=25.1"
-	$(BIN)/python $(INSTALL) --editable ".[postgres,dask,experiments]" --group dev
+	$(BIN)/python $(INSTALL) --constraint constraints.txt $(EVERYTHING)
 	touch $@
 
 # The peers pin other versions of libraries that fedfit uses, so they live apart.
 .venv-peers/peers: pyproject.toml
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet "pip>=25.1"
-	.venv-peers/bin/python -m pip install --quiet --group peers
+	"$(PYTHON)" -m venv --clear .venv-peers
+	.venv-peers/bin/python $(INSTALL) --group peers
 	touch $@

@@ -23,6 +23,11 @@ def shared_data(name):
     return SHARED_DATA / name
 
 
+def cvxpy():
+    """The module, or a skip."""
+    return pytest.importorskip("cvxpy", reason="cvxpy has no build for Python 3.15; use 3.14")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -45,7 +50,7 @@ def environment(extra=None):
         for name, value in os.environ.items()
         if not name.startswith("FEDFIT_") and not name.lower().endswith("_proxy")
     }
-    return inherited | (extra or {})
+    return inherited | {"PYTHONWARNINGS": "error::DeprecationWarning"} | (extra or {})
 
 
 def fedfit(*arguments, env=None, cwd=None):

@@ -5,6 +5,7 @@ import numpy as np
 from fedfit.local import fit_local
 from fedfit_client.data.arrays import Arrays
 from fedfit_common.study.definition import Study
+from tests.support import cvxpy
 
 
 def fit(x, y, sites=1, **settings):
@@ -41,8 +42,7 @@ def objective(x, y, theta, loss, alpha=0, penalty=None, threshold=None, quantile
 
 
 def convex_optimum(x, y, loss, alpha=0, penalty=None, threshold=None, quantile=None):
-    import cvxpy as cp
-
+    cp = cvxpy()
     coef, intercept = cp.Variable(x.shape[1:]), cp.Variable()
     r = y - intercept - x.reshape(len(y), -1) @ cp.vec(coef, order="C")
     if loss == "quantile":

@@ -1,12 +1,13 @@
-import cvxpy as cp
 import numpy as np
 
 from fedfit_common.families import Huber, Quantile
 from fedfit_common.penalties import Nuclear
+from tests.support import cvxpy
 
 
 def oracle(z, y, loss, penalty, shift=None):
     """The least objective, and where cvxpy finds it."""
+    cp = cvxpy()
     theta = cp.Variable(z.shape[1])
     shift = np.zeros(z.shape[1]) if shift is None else shift
     r = y - z @ theta
