@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedfit.cli import options
+from fedfit_common.paths import exists
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
     targets = [path for path in outputs if path]
     named = [path.resolve() for path in targets + inputs]
     for path in targets:
-        if not path.parent.is_dir() or path.is_dir():
+        if path.is_dir() if exists(path) else not path.parent.is_dir():
             raise typer.BadParameter(f"cannot write {path}: it needs a name in an existing folder")
         if named.count(path.resolve()) > 1:
             raise typer.BadParameter(f"{path} is named twice, so it would be overwritten")

@@ -12,6 +12,7 @@ from typer import Option
 
 from fedfit.cli.fit import NOT_CONVERGED
 from fedfit.cli.options import Ca, Token
+from fedfit_common.paths import exists
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
@@ -193,7 +194,7 @@ def _connect(url: str | None, token: str | None, ca: Path | None) -> Client:
         config = os.environ.get("FEDFIT_SERVER_CONFIG")
         # The host plays no part here, so it needs no certificate.
         state = Settings.load(Path(config) if config else None, insecure=True).state
-        if not (state / ADDRESS_FILE).exists():
+        if not exists(state / ADDRESS_FILE):
             raise SettingsError(f"no server has run in {state}: give --server URL")
         url, file = (state / ADDRESS_FILE).read_text("utf-8"), state / ADMIN_TOKEN_FILE
         if not is_loopback(urlsplit(url).hostname or ""):
@@ -201,7 +202,7 @@ def _connect(url: str | None, token: str | None, ca: Path | None) -> Client:
                 f"the server listens on {url}: give --server, with a name that its certificate "
                 f"lists, and set FEDFIT_TOKEN_FILE={file}"
             )
-        if file.exists() and not (token or {"FEDFIT_TOKEN", "FEDFIT_TOKEN_FILE"} & {*os.environ}):
+        if exists(file) and not (token or {"FEDFIT_TOKEN", "FEDFIT_TOKEN_FILE"} & {*os.environ}):
             token = file.read_text("utf-8")
     return connect(url, token, ca=ca)
 

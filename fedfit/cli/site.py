@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedfit_common.paths import exists
 from fedfit_common.text import printable
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def _credentials(
     from fedfit_common.errors import SettingsError
 
     folder = site_settings(config, state=state).state
-    if not (may_be_new or folder.is_dir()):
+    if not (may_be_new or exists(folder)):
         raise SettingsError(f"no site has run with the state folder {folder}; give --state")
     with closing(AuditLog(folder)) as log:
         yield Credentials(folder, log)

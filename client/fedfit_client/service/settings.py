@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, FilePath, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from fedfit_client.data.loading import name_of
 from fedfit_common.errors import SettingsError
+from fedfit_common.paths import exists
 from fedfit_common.protocol.service import TOKEN_PATTERN
-from fedfit_common.service.settings import ServiceSettings
+from fedfit_common.service.settings import File, ServiceSettings
 
 HOME = Path(".fedfit-site")
 
@@ -25,7 +26,7 @@ class SiteSettings(ServiceSettings):
     data: Annotated[dict[str, Path], NoDecode] = Field({}, description="Each data set's file.")
     name: str = Field("", max_length=200, description="By default the first data set's.")
     state: Path = Field(HOME, description="By default a folder under this one, named for the site.")
-    policy: FilePath | None = None
+    policy: File | None = None
     token: str | None = Field(None, repr=False)
 
     server: str | None = None
@@ -82,11 +83,16 @@ class SiteSettings(ServiceSettings):
         return self
 
 
+def site_folders() -> list[Path]:
+    """Not by `glob`, which would pass over what it may not read."""
+    return sorted(p for p in HOME.iterdir() if exists(p) and p.is_dir()) if exists(HOME) else []
+
+
 def _default_state(name: str) -> Path:
     """Sites started from one folder must not share their state."""
     if name:
         return HOME / name.replace("/", "_").replace("..", "__")
-    folders = sorted(HOME.glob("*/"))
+    folders = site_folders()
     if not folders:
         raise SettingsError(f"there is no site in {HOME}: give --state")
     if len(folders) > 1:

@@ -22,10 +22,11 @@ from fedfit_client.service.dialler import dial
 from fedfit_client.service.enrolment import enrol
 from fedfit_client.service.reloading import Sources
 from fedfit_client.service.responder import Responder
-from fedfit_client.service.settings import HOME, SiteSettings
+from fedfit_client.service.settings import HOME, SiteSettings, site_folders
 from fedfit_client.site import Site
 from fedfit_common import __version__
 from fedfit_common.errors import SettingsError
+from fedfit_common.paths import exists
 from fedfit_common.service import logs
 from fedfit_common.service.bearer import digest
 from fedfit_common.service.files import sole_use, write_private
@@ -43,7 +44,7 @@ def run(settings: SiteSettings) -> None:
     policy = Policy.from_toml(settings.policy) if settings.policy else Policy()
     sources = Sources(settings.data)
     versions = {name: dataset.version for name, dataset in sources.items()}
-    if settings.state.parent == HOME and not settings.state.exists():
+    if settings.state.parent == HOME and not exists(settings.state):
         _check_not_renamed()
     with ExitStack() as stack:
         audit = stack.enter_context(closing(AuditLog(settings.state, settings.audit_sync)))
@@ -105,11 +106,13 @@ def _check_not_renamed() -> None:
 
     A later export has other contents too, so only the steward can tell it from another site's.
     """
-    for file in HOME.glob(f"*/{FILE}"):
-        with closing(State(file.parent)) as state:
+    for folder in site_folders():
+        if not exists(folder / FILE):
+            continue
+        with closing(State(folder)) as state:
             if any(item.replies for item in exposures(state)):
                 raise SettingsError(
-                    f"sums were released under {file.parent}. For the same patients, or a later "
+                    f"sums were released under {folder}. For the same patients, or a later "
                     f"export, give that as --state; for another site, a folder outside {HOME}"
                 )
 

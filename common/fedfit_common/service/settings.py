@@ -1,15 +1,25 @@
 """The settings that every service has. Flags win over the environment, and that over a file."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic_settings
-from pydantic import Field, FilePath, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from fedfit_common.errors import SettingsError, explain
+from fedfit_common.paths import exists
 from fedfit_common.service.hosts import is_loopback
 from fedfit_common.toml import load_toml
+
+
+def _is_a_file(path: Path) -> Path:
+    if not (exists(path) and path.is_file()):
+        raise ValueError(f"there is no file {path}")
+    return path
+
+
+type File = Annotated[Path, AfterValidator(_is_a_file)]
 
 
 class ServiceSettings(BaseSettings):
@@ -20,9 +30,9 @@ class ServiceSettings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
-    ca: FilePath | None = Field(None, description="Trust this authority in place of public ones.")
+    tls_cert: File | None = None
+    tls_key: File | None = None
+    ca: File | None = Field(None, description="Trust this authority in place of public ones.")
     insecure: bool = Field(False, description="Allow plain HTTP beyond loopback.")
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = Field("auto", description="Text on a terminal.")

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pydantic import Field, FilePath, SecretStr
+from pydantic import Field, SecretStr
 from pydantic_settings import SettingsConfigDict
 
-from fedfit_common.service.settings import ServiceSettings
+from fedfit_common.service.settings import File, ServiceSettings
 
 ADMIN_TOKEN_FILE, ADDRESS_FILE = "admin.token", "address"
 
@@ -30,4 +30,4 @@ class Settings(ServiceSettings):
     threads: int = Field(1, ge=1, description="For each solve. Idle ones spin, and slow rounds.")
     lead_data: list[Path] = Field([], description="Data sets that the server holds, as a site.")
     lead_name: str = "lead"
-    lead_policy: FilePath | None = None
+    lead_policy: File | None = None

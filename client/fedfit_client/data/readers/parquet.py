@@ -18,6 +18,7 @@ from fedfit_client.data.export import Export
 from fedfit_client.data.readers import frame
 from fedfit_client.data.source import Source, file_stamp
 from fedfit_common.errors import DataError
+from fedfit_common.paths import exists
 
 _BATCH_CELLS = 2**19
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
@@ -110,9 +111,17 @@ def read(source: Source) -> Export:
     return Export(names, parts=parts, digest=digest, factors=factors)
 
 
+def _within(folder: Path) -> Iterator[Path]:
+    """Not by `rglob`, which would leave out the rows of a folder that it may not read."""
+    for path in filter(exists, folder.iterdir()):
+        yield path
+        if path.is_dir() and not path.name.startswith((".", "_")):
+            yield from _within(path)
+
+
 def _files(root: Path) -> list[_File]:
     """Names that start with a dot or an underscore are the writer's own notes."""
-    paths = sorted(root.rglob("*", recurse_symlinks=True), key=str) if root.is_dir() else [root]
+    paths = sorted(_within(root), key=str) if root.is_dir() else [root]
     above = [p / log for p in root.parents for log in _LOGS if root.is_dir() and (p / log).exists()]
     if kinds := [_LOGS[path.name] for path in [*above, *paths] if path.name in _LOGS]:
         raise DataError(f"it is a {kinds[0]} table, which keeps old rows too; export it as Parquet")
