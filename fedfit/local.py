@@ -1,38 +1,17 @@
 """Sites in this process, wired to the server's methods."""
 
-import time
 from collections.abc import Mapping
-from concurrent.futures import Future
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
-from fedfit_common.errors import FedfitError, StudyError, blame
+from fedfit_common.errors import StudyError
 from fedfit_common.labels import listing
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation, Journal
-from fedfit_server.federation.links.base import Message, Response
+from fedfit_server.federation.links.in_process import LocalLink
 from fedfit_server.results.result import Result
-
-
-class LocalLink:
-    hosted = True
-
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.name = site.name
-
-    def submit(self, message: Message) -> Future[Response]:
-        future: Future[Response] = Future()
-        start = time.perf_counter()
-        try:
-            reply = self.site.handle(message.request)
-        except FedfitError as error:
-            future.set_exception(blame(self.name, error))
-        else:
-            future.set_result(Response(reply, time.perf_counter() - start))
-        return future
 
 
 def federate(

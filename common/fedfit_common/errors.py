@@ -8,6 +8,7 @@ FedfitError
 │   └── TooLarge      it is larger than a service takes
 ├── Cancelled         the analyst stopped the run
 ├── ServerError       a deployed server declined a call, or could not be reached
+│   ├── Unavailable   no answer came; asking again may help
 │   ├── Unidentified  the token or invitation is missing, unknown or revoked
 │   ├── Forbidden     the token's role may not do that
 │   ├── NotFound      there is no such run, site or token
@@ -71,6 +72,10 @@ class Cancelled(FedfitError):
 
 class ServerError(FedfitError):
     code = "server"
+
+
+class Unavailable(ServerError):
+    status = 503
 
 
 class Unidentified(ServerError):

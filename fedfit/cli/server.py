@@ -1,12 +1,14 @@
 """The commands that work on the server's own state."""
 
+import os
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 if TYPE_CHECKING:
-    from fedfit.local import LocalLink
+    from fedfit_server.federation.links.in_process import LocalLink
     from fedfit_server.service.settings import Settings
 
 Config = Annotated[
@@ -68,6 +70,10 @@ def serve(
         coordinator = Coordinator(settings, [_lead_site(settings)] if settings.lead_data else [])
         write_private(settings.state / ADDRESS_FILE, settings.origin(listener.getsockname()[1]))
         serving.serve(create_app(coordinator), settings, listener, coordinator.interrupt)
+    # Python would wait for any thread whose call to a site hangs, though all is stored by now.
+    deadline = threading.Timer(serving.SHUTDOWN_SECONDS / 2, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
 
 
 def recover_admin(
@@ -87,12 +93,12 @@ def recover_admin(
 
 def _lead_site(settings: Settings) -> LocalLink:
     """Analysts can question it like any other site, so it has the same guards and audit log."""
-    from fedfit.local import LocalLink
     from fedfit_client.privacy.audit import AuditLog
     from fedfit_client.privacy.policy import Policy
     from fedfit_client.service.reloading import Sources
     from fedfit_client.service.settings import SiteSettings
     from fedfit_client.site import Site
+    from fedfit_server.federation.links.in_process import LocalLink
 
     state = settings.state / "lead"
     policy = Policy.from_toml(settings.lead_policy) if settings.lead_policy else Policy()

@@ -5,11 +5,11 @@ import threading
 
 import numpy as np
 
-from fedfit.local import LocalLink
 from fedfit_client.data.loading import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.study.definition import Study
+from fedfit_server.federation.links.in_process import LocalLink
 from fedfit_server.service.app import create_app
 from fedfit_server.service.coordinator import Coordinator
 from fedfit_server.service.settings import Settings

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fedfit.local import LocalLink
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.loading import from_frame
 from fedfit_client.privacy.policy import Policy, StandingRule
@@ -14,6 +13,7 @@ from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.in_process import LocalLink
 
 GUARDS_OFF = {"min_size": 1, "max_leverage": 1, "max_reply_share": 1e9}
 

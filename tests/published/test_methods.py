@@ -5,7 +5,7 @@ from scipy.stats import norm
 from fedfit import HuberRegressor, MatrixRegressor, QuantileRegressor
 from fedfit.estimators.arrays import split
 from fedfit.experiments import beijing, simulations
-from fedfit.local import LocalLink, fit_local
+from fedfit.local import fit_local
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.site import Site
 from fedfit_common.errors import StudyError
@@ -14,6 +14,7 @@ from fedfit_common.penalties import Lasso, Nuclear
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.in_process import LocalLink
 from tests.published.oracle import oracle
 from tests.support import shared_data
 

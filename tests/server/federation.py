@@ -14,11 +14,12 @@ from typer.testing import CliRunner
 
 import fedfit
 from fedfit.cli import app
-from fedfit.local import LocalLink, fit_local
+from fedfit.local import fit_local
 from fedfit_client.data.loading import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Unreachable
 from fedfit_common.study.definition import Study
+from fedfit_server.federation.links.in_process import LocalLink
 from fedfit_server.federation.links.rest import RestLink
 from fedfit_server.service.app import create_app
 from tests.support import wait_until
@@ -52,8 +53,6 @@ def coefficients(result):
 
 class FlakyLink(LocalLink):
     """A site in this process that goes away when it has given `answers` replies."""
-
-    hosted = False
 
     def __init__(self, name, seed, answers=np.inf):
         super().__init__(Site(name, {"data": from_frame(table(seed))}))

@@ -183,6 +183,6 @@ def test_metrics_count_runs_rounds_and_sites(api, finished):
 
 
 def test_the_reference_page_needs_no_other_host(api):
-    page = api.get("/docs").text
-    assert "POST /v1/runs" in page
-    assert not re.search(r'<script|<link|(src|href)="(?!#)', page)
+    assets = re.findall(r'(?:src|href)="(.*?)"', api.get("/docs").text)
+    assert assets and all(path.startswith("/") for path in assets)
+    assert all(api.get(path).is_success for path in assets)

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 import fedfit
 from fedfit_client.privacy.approval import Approvals
 from fedfit_client.privacy.state import State
-from fedfit_common.errors import Forbidden, Pending, ServerError, SettingsError, Unidentified
+from fedfit_common.errors import Forbidden, ServerError, SettingsError, Unidentified
 from tests.server.federation import STUDY, coefficients, operate, pooled, table_file
+from tests.support import wait_until
 
 
 def test_the_lead_site_is_guarded_and_the_operator_needs_no_token(services):
@@ -27,12 +28,12 @@ def test_the_lead_site_is_guarded_and_the_operator_needs_no_token(services):
     assert operate("sites", env=here).splitlines()[1].split()[:3] == ["ours", "online", "hosted"]
 
     with fedfit.connect(server.url, operate("token", "create", "ann", env=here)) as ann:
-        with pytest.raises(Pending, match=r"site ours: .* can be resumed"):
-            ann.fit(STUDY)
+        id = ann.submit(STUDY).id
+        assert wait_until(lambda: ann.run(id).waiting)["ours"].reason == "approval"
         state = State(home / "lead")
         approvals = Approvals(state)
         approvals.decide(approvals.all()[0].id, "approved")
-        model = ann.wait(ann.resume(ann.runs().runs[0].id).id)
+        model = ann.wait(id)
         assert isinstance(model, fedfit.Model) and model.result.guarded
         assert_allclose(coefficients(model.result), coefficients(pooled(STUDY, [0])), atol=1e-3)
         operate("delete", ann.runs().runs[0].id, env=here)

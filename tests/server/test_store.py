@@ -17,9 +17,10 @@ from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.exc import IntegrityError, NoResultFound, OperationalError
 
 from fedfit_common.errors import ServerError
+from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.status import Status
-from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic
-from fedfit_server.service.records import RESUMABLE, Fault, Run, Token, Usage, Waiting
+from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic, Wait
+from fedfit_server.service.records import RESUMABLE, Run, Token, Usage
 from fedfit_server.service.store import Store
 from fedfit_server.service.store.site_store import Enrolment
 from fedfit_server.service.store.tables import metadata, now
@@ -128,7 +129,7 @@ def test_progress_may_be_infinite(store):
 
 def test_a_cancelled_run_stays_so_until_it_is_resumed(store):
     id = add_run(store).id
-    waiting = {"a": Waiting(reason="outage", cause="off", since=now(), until=now())}
+    waiting = {"a": Wait(reason="outage", cause="off", since=now(), until=now())}
     assert store.runs.move(id, "waiting", waiting=waiting)
     assert store.runs.get(id).waiting == waiting
     assert store.runs.move(id, "cancelled")
@@ -142,7 +143,7 @@ def test_totals_are_kept_only_while_they_may_be_replayed(store):
     id, result = add_run(store).id, pooled(STUDY, [0])
     for round in result.rounds:
         store.runs.add_round(id, round, "", NOTHING)
-    store.runs.move(id, "stopped", error=Fault(code="unreachable", message="off", site="a"))
+    store.runs.move(id, "stopped", error=Failure(code="unreachable", message="off", site="a"))
     assert store.runs.get(id).error.site == "a"
     assert store.runs.totals(id, 1)
     store.runs.move(id, "converged", since=RESUMABLE, result=result)

@@ -7,6 +7,7 @@ from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.fitting import Hessian
 from fedfit_server.federation import broadcast
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
+from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.links.base import Response
 
 REQUEST = Request(study="run", questions=[Hessian()])
@@ -15,8 +16,6 @@ ANSWER, SILENCE = Response(Reply(sums=[{}]), 0), None
 
 class Scripted:
     """Plays its outcomes in turn, and the last one for ever."""
-
-    hosted = False
 
     def __init__(self, name, *outcomes):
         self.name, self.outcomes, self.futures = name, outcomes, []
@@ -38,7 +37,7 @@ def test_only_the_failing_site_is_asked_again_and_the_wait_is_announced():
     assert [len(link.futures) for link in links] == [4, 1]
     reasons = [{site: wait.reason for site, wait in waits.items()} for waits in heard]
     assert reasons == [{"b": "outage"}, {"b": "approval"}, {}]
-    assert heard[1]["b"].until - heard[1]["b"].since == pytest.approx(Timeouts().approval)
+    assert (heard[1]["b"].until - heard[1]["b"].since).total_seconds() == Timeouts().approval
 
 
 @pytest.mark.parametrize(
@@ -75,8 +74,6 @@ def test_all_are_asked_at_once_and_a_slow_round_can_be_cancelled(monkeypatch):
     assert heard[-1] == {}
 
 
-def test_nobody_waits_for_a_site_in_this_process():
-    link = Scripted("rehearsal", Pending, ANSWER)
-    link.hosted = True
+def test_a_federation_with_no_operator_waits_for_no_steward():
     with pytest.raises(Pending):
-        Broadcaster().gather([link], REQUEST)
+        Federation([Scripted("rehearsal", Pending, ANSWER)]).ask(Hessian())

@@ -25,6 +25,7 @@ from fedfit_common.errors import DataError, Pending, SiteError, Unreachable
 from fedfit_common.families import Squared
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.fitting import Gradient, Hessian, Point
+from fedfit_common.protocol.status import Status
 from fedfit_common.service import certificates
 from fedfit_common.service.outbound import Peer
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
@@ -48,7 +49,7 @@ class StandIn:
         self.handle = lambda request: GOOD
 
     def status(self):
-        return GOOD
+        return Status(name=self.name, version="0", datasets={})
 
 
 @pytest.fixture

@@ -102,10 +102,10 @@ def test_only_the_bare_health_check_answers_without_credentials(client, authoriz
     assert client.get("/health", headers=headers).json() == {"status": "ok"}
 
 
-def test_the_docs_open_in_a_browser_and_fetch_nothing(client):
-    page = client.get("/docs", auth=("", TOKEN))
-    assert "POST /v1/gradient" in page.text
-    assert not re.search(r'<script|<link|src=|href="[^#]', page.text)
+def test_the_docs_open_in_a_browser_and_fetch_nothing_from_elsewhere(client):
+    assets = re.findall(r'(?:src|href)="(.*?)"', client.get("/docs", auth=("", TOKEN)).text)
+    assert assets and all(path.startswith("/") for path in assets)
+    assert all(client.get(path, auth=("", TOKEN)).is_success for path in [*assets, "/openapi.json"])
     assert client.get("/v1/status", auth=("", TOKEN)).status_code == 401
 
 

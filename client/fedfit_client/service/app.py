@@ -9,9 +9,11 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 from starlette.types import ASGIApp, Lifespan, Receive, Scope, Send
 
 from fedfit_client.service import openapi
@@ -20,9 +22,8 @@ from fedfit_common.errors import Busy, TooLarge, Unauthorized
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.service import oversize
 from fedfit_common.service.bearer import bearer
-from fedfit_common.service.reference import reference_page
 
-HEALTH, DOCS = "/health", "/docs"
+HEALTH = "/health"
 
 
 def create_app(
@@ -32,14 +33,6 @@ def create_app(
     lifespan: Lifespan[FastAPI] | None = None,
 ) -> ASGIApp:
     """`accepts` says whether a token is valid."""
-    app = FastAPI(
-        openapi_url=None,
-        redirect_slashes=False,
-        lifespan=lifespan,
-        # Telemetry would export exception messages, and those may quote a cell.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-    )
-    document = cache(openapi.document)
 
     def questions(kind: str | None) -> Callable[[Request], Awaitable[Response]]:
         async def route(request: Request) -> Response:
@@ -61,16 +54,21 @@ def create_app(
         binary = _wants_binary(request.headers)
         return _http(await responder.status(binary), binary)
 
-    async def health(request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
-
-    app.add_route("/v1/exchange", questions(None), ["POST"])
-    for kind in openapi.QUESTIONS:
-        app.add_route(f"/v1/{kind}", questions(kind), ["POST"])
-    app.add_route("/v1/status", status)
-    app.add_route(HEALTH, health)
-    app.add_route("/openapi.json", lambda _: JSONResponse(document()))
-    app.add_route(DOCS, lambda _: HTMLResponse(reference_page(document())))
+    app = FastAPIOffline(
+        title="fedfit site",
+        routes=[
+            Route("/v1/exchange", questions(None), methods=["POST"]),
+            *(Route(f"/v1/{k}", questions(k), methods=["POST"]) for k in openapi.QUESTIONS),
+            Route("/v1/status", status),
+            Route(HEALTH, JSONResponse({"status": "ok"}), methods=["GET"]),
+        ],
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        # Telemetry would export exception messages, and those may quote a cell.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.openapi = cache(openapi.document)  # type: ignore[method-assign]
     return _Gate(app, responder, accepts)
 
 
@@ -87,7 +85,7 @@ class _Gate:
         await ((guarded and self._denial(scope)) or self._app)(scope, receive, send)
 
     def _denial(self, scope: Scope) -> Response | None:
-        headers, browser = Headers(scope=scope), scope["path"] == DOCS
+        headers, browser = Headers(scope=scope), not scope["path"].startswith("/v1/")
         authorization = headers.get("authorization", "")
         token = bearer(authorization) or (_password(authorization) if browser else "")
         try:

@@ -9,10 +9,10 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from fedfit_client.service.responder import Incoming, Outgoing, Responder
-from fedfit_common.errors import Busy
+from fedfit_common.errors import Busy, Unavailable
 from fedfit_common.protocol.service import DIAL_PATH, FRAME, MAX_BODY_HEADER, STATUS
-from fedfit_common.service.backoff import pauses
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
+from fedfit_common.service.retry import retrying
 
 STEADY_SECONDS = 5
 
@@ -22,8 +22,12 @@ log = logging.getLogger(__name__)
 async def dial(server: Peer, token: str, responder: Responder, max_body: int) -> None:
     """Until cancelled."""
     headers = {"authorization": f"Bearer {token}", MAX_BODY_HEADER: str(max_body)}
-    delays, told = pauses(), ""
-    while True:
+
+    def tell(cause: str) -> None:
+        log.warning("not connected, and will keep trying", extra={"cause": cause})
+
+    async def stay_connected() -> None:
+        """Returns when a steady connection ends, so that the pauses start afresh."""
         start = time.monotonic()
         try:
             async with connect(
@@ -37,21 +41,20 @@ async def dial(server: Peer, token: str, responder: Responder, max_body: int) ->
                 max_size=FRAME.size + max_body,
             ) as connection:
                 log.info("connected", extra={"server": server.url})
-                told = ""
                 await _attend(connection, responder)
         except ConnectionClosed as error:
             cause = f"the connection ended: {error.rcvd or error}"
+            if time.monotonic() - start > STEADY_SECONDS:
+                return tell(cause)
         except Exception as error:  # whatever it was, a site that stopped dialling is lost
             if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                 cause = "the server refuses this site: if revoked, it needs a new invitation"
             else:
                 cause = await asyncio.to_thread(server.explain, error)
-        if cause != told:
-            log.warning("not connected, and will keep trying", extra={"cause": cause})
-        told = cause
-        if time.monotonic() - start > STEADY_SECONDS:
-            delays = pauses()
-        await asyncio.sleep(next(delays))
+        raise Unavailable(cause)
+
+    while True:
+        await retrying(stay_connected, Unavailable, tell)()
 
 
 async def _attend(connection: ClientConnection, responder: Responder) -> None:

@@ -2,17 +2,19 @@
 
 import logging
 import time
+from contextlib import closing
 
-import httpx
+from pydantic import ValidationError
 
 from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.credentials import SERVER_LABEL, Credentials, Enrolment, Token
 from fedfit_client.service.settings import SiteSettings
-from fedfit_common.errors import ServerError, SettingsError, Unauthorized
-from fedfit_common.protocol.service import ENROL_PATH, Enrol, Enrolled, Failure, is_transient
-from fedfit_common.service.backoff import pauses
+from fedfit_common.errors import FedfitError, ServerError, SettingsError, Unavailable
+from fedfit_common.protocol.service import ENROL_PATH, Enrol, Enrolled
 from fedfit_common.service.bearer import digest, new_token
-from fedfit_common.service.outbound import Peer, bad_certificate
+from fedfit_common.service.calling import Api
+from fedfit_common.service.outbound import Peer
+from fedfit_common.service.retry import retrying
 
 log = logging.getLogger(__name__)
 
@@ -68,33 +70,13 @@ def _apply(
 
 def _ask(peer: Peer, application: Enrol) -> Enrolled:
     """Keeps trying while the server is away, since it may simply not have started yet."""
-    delays, told = pauses(), ""
-    with peer.client(timeout=30) as client:
-        while True:
-            try:
-                response = client.post(ENROL_PATH, json=application.model_dump())
-            except httpx.TransportError as error:
-                cause = peer.explain(error)
-                if bad_certificate(error):
-                    raise ServerError(cause) from None
-            else:
-                if not is_transient(response.status_code):
-                    return _outcome(peer, response)
-                cause = f"{peer.url} answered HTTP {response.status_code}"
-            if cause != told:
-                log.warning("cannot enrol yet, and will keep trying", extra={"cause": cause})
-            told = cause
-            time.sleep(next(delays))
 
+    def tell(cause: str) -> None:
+        log.warning("cannot enrol yet, and will keep trying", extra={"cause": cause})
 
-def _outcome(peer: Peer, response: httpx.Response) -> Enrolled:
     try:
-        if response.is_success:
-            return Enrolled.model_validate_json(response.content)
-        failure = Failure.model_validate_json(response.content)
-        cause = (
-            "it is a site, not a server" if failure.code == Unauthorized.code else failure.message
-        )
-    except ValueError:
-        cause = f"it answered HTTP {response.status_code}, and not as a fedfit server would"
-    raise ServerError(f"cannot enrol at {peer.url}: {cause}")
+        with closing(Api(peer)) as api:
+            call = retrying(api.call, Unavailable, tell)
+            return Enrolled.model_validate(call("POST", ENROL_PATH, application.model_dump()))
+    except (FedfitError, ValidationError) as error:
+        raise ServerError(f"cannot enrol at {peer.url}: {error}") from None

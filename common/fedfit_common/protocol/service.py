@@ -5,7 +5,14 @@ from typing import Self
 
 from pydantic import Field, field_validator
 
-from fedfit_common.errors import DataError, FedfitError, Refused, Rule, SiteError, StudyError, blame
+from fedfit_common.errors import (
+    FedfitError,
+    Refused,
+    Rule,
+    ServerError,
+    SiteError,
+    blame,
+)
 from fedfit_common.protocol.envelope import PROTOCOL
 from fedfit_common.schema import Schema
 
@@ -21,6 +28,13 @@ FRAME = struct.Struct("!IH")
 """Heads each WebSocket message: the call's number, then EXCHANGE or STATUS on the way to a site
 and an HTTP status on the way back. The rest is the body that REST would carry."""
 EXCHANGE, STATUS = 1, 2
+
+_KINDS: dict[str, type[FedfitError]] = {
+    kind.code: kind
+    for base in (FedfitError, ServerError, SiteError)
+    for kind in base.__subclasses__()
+    if "code" in vars(kind)
+}
 
 
 def mismatch(site: int, server: int) -> str:
@@ -38,26 +52,34 @@ def is_transient(status: int) -> bool:
 
 
 class Failure(Schema):
-    """The body of every error response."""
+    """The body of every error response, and why a run ended without a result."""
 
-    code: str = Field(description="The kind of error, such as refused, pending or data.")
+    code: str = Field(description="The kind of error, such as study, refused or unreachable.")
     message: str
+    site: str | None = Field(None, description="From a server: the site that did not answer.")
     rule: Rule | None = Field(None, description="Of a refusal.")
 
     @classmethod
     def of(cls, error: FedfitError) -> Self:
+        """As a site sends it, without the name that it knows itself by."""
         message = error.cause if isinstance(error, SiteError) else str(error)
         return cls(code=error.code, message=message, rule=getattr(error, "rule", None))
 
-    def error(self, site: str) -> FedfitError:
-        """The error to raise at the server."""
-        for plain in (DataError, StudyError):
-            if plain.code == self.code:
-                return blame(site, plain(self.message))
-        if self.code == Refused.code:
-            return Refused(site, self.message, self.rule)
-        kinds = {kind.code: kind for kind in SiteError.__subclasses__()}
-        return kinds.get(self.code, SiteError)(site, self.message)
+    @classmethod
+    def relayed(cls, error: FedfitError) -> Self:
+        """As the server reports it, naming the site."""
+        named = {"message": str(error), "site": getattr(error, "site", None)}
+        return cls.of(error).model_copy(update=named)
+
+    def error(self, sender: str | None = None) -> FedfitError:
+        """The error to raise. `sender` is the site that this came from, unless a server sent it."""
+        kind = _KINDS.get(self.code, ServerError)
+        if not (site := sender or self.site):
+            return (ServerError if issubclass(kind, SiteError) else kind)(self.message)
+        cause = self.message.removeprefix(f"site {site}: ")
+        if kind is Refused:
+            return Refused(site, cause, self.rule)
+        return kind(site, cause) if issubclass(kind, SiteError) else blame(site, kind(cause))
 
 
 class Enrol(Schema):

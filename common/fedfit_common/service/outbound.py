@@ -54,9 +54,6 @@ class Peer:
         verify = self.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return httpx.HTTPTransport(verify=verify, proxy=self.proxy, **options)
 
-    def client(self, **options: Any) -> httpx.Client:
-        return httpx.Client(base_url=self.url, transport=self.transport(), **options)
-
     def explain(self, error: BaseException) -> str:
         """Why a connection failed, from the deepest cause. May contact the peer, and block."""
         route = f"{self.url} through the proxy" if self.proxy else self.url

@@ -5,9 +5,11 @@ import logging
 import signal
 import socket
 import ssl
+import warnings
 from collections.abc import Callable
 
 import uvicorn
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -20,6 +22,9 @@ SHUTDOWN_SECONDS = 5
 MAX_HEADER_BYTES = 2**16
 
 log = logging.getLogger(__name__)
+
+# FastAPI silences this as it declares a body, but our schemas are built later, on first use.
+warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
 
 
 class _Http(HttpToolsProtocol):

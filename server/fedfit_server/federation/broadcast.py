@@ -1,22 +1,21 @@
 """Gets one request to all sites at once, and waits for every reply, within limits."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from fedfit_common.errors import Cancelled, Pending, Unreachable
 from fedfit_common.protocol.envelope import Request
-from fedfit_common.service.backoff import pauses
+from fedfit_common.service.retry import pause
 from fedfit_server.federation.links.base import Link, Message, Response
+from fedfit_server.federation.rounds import Wait
 
 SLOW_SECONDS = 2
-LOOK_SECONDS = 0.25
-
-Reason = Literal["slow", "outage", "approval"]
+LOOK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,16 +25,6 @@ class Timeouts:
     attempt: float = 60
     outage: float = 600
     approval: float = 3600
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Why a round waits for a site, since when, and until when at most (epoch seconds)."""
-
-    reason: Reason
-    cause: str
-    since: float
-    until: float
 
 
 class Broadcaster:
@@ -49,44 +38,34 @@ class Broadcaster:
         self.timeouts = timeouts or Timeouts()
         self._on_wait = on_wait
         self._waits: dict[str, Wait] = {}
-        self._cancelled = False
-        self._news: SimpleQueue[None] = SimpleQueue()
+        self._cancelled = threading.Event()
 
     def cancel(self) -> None:
         """From any thread. The round under way, or else the next, raises Cancelled."""
-        self._cancelled = True
-        self._news.put(None)
+        self._cancelled.set()
 
     def gather(self, links: Sequence[Link], request: Request) -> dict[str, Response]:
         """A response for each site, in the order of `links`. Never fewer."""
-        self._check_cancelled()
         message = Message(request, self.timeouts.attempt)
-        if all(link.hosted for link in links):  # nothing can be away, and nobody could approve
-            futures = {link.name: link.submit(message) for link in links}
-            return {name: future.result() for name, future in futures.items()}
+        return self.ask_all(links, lambda link: link.submit(message))
 
-        def wake(future: Future[Response]) -> None:
-            # Each wake-up costs a thread switch, so only the last reply or a failure causes one.
-            if future.cancelled() or future.exception() or all(e.future.done() for e in pending):
-                self._news.put(None)
-
-        pending: list[_Attempts] = []
-        pending.extend(_Attempts(link, message, self.timeouts, wake) for link in links)
+    def ask_all[T](self, links: Sequence[Link], ask: Callable[[Link], Future[T]]) -> dict[str, T]:
+        self._check_cancelled()
+        sites = pending = [_Attempts(link, ask, self.timeouts) for link in links]
         try:
-            self._await(pending)
+            while pending := [site for site in pending if not site.advance()]:
+                self._announce({site.link.name: site.wait for site in pending if site.wait})
+                seconds = min(min(site.due for site in pending) - time.monotonic(), LOOK_SECONDS)
+                if asked := [site.future for site in pending if not site.resting]:
+                    wait(asked, seconds, FIRST_EXCEPTION)
+                else:
+                    self._cancelled.wait(seconds)
+                self._check_cancelled()
         finally:
             for site in pending:
                 site.future.cancel()
             self._announce({})
-        return {site.link.name: site.future.result() for site in pending}
-
-    def _await(self, pending: list[_Attempts]) -> None:
-        while pending := [site for site in pending if not site.advance()]:
-            self._announce({e.link.name: e.wait for e in pending if e.wait})
-            pause = min(site.due for site in pending) - time.monotonic()
-            with suppress(Empty):
-                self._news.get(timeout=min(max(pause, 0), LOOK_SECONDS))
-            self._check_cancelled()
+        return {site.link.name: site.future.result() for site in sites}
 
     def _announce(self, waits: dict[str, Wait]) -> None:
         if waits != self._waits and self._on_wait:
@@ -94,70 +73,67 @@ class Broadcaster:
         self._waits = waits
 
     def _check_cancelled(self) -> None:
-        if self._cancelled:
+        if self._cancelled.is_set():
             raise Cancelled("the run was cancelled")
 
 
-class _Attempts:
-    """One site's attempts at one request."""
+class _Attempts[T]:
+    """One site's attempts at one request. The run's one thread drives those of all sites."""
 
-    def __init__(
-        self,
-        link: Link,
-        message: Message,
-        timeouts: Timeouts,
-        wake: Callable[[Future[Response]], None],
-    ) -> None:
-        self.link = link
+    def __init__(self, link: Link, ask: Callable[[Link], Future[T]], timeouts: Timeouts) -> None:
+        self.link, self._ask, self._timeouts = link, ask, timeouts
         self.wait: Wait | None = None
-        self._message = message
-        self._timeouts = timeouts
-        self._wake = wake
-        self._pauses = pauses()
+        self._failures = 0
         self._heard = time.monotonic()
         self._pending_since: float | None = None
         self._attempt()
 
     def advance(self) -> bool:
         """Do what is due, and say whether the reply is in. Raises what waiting cannot cure."""
-        now = time.monotonic()
-        if self._resting:
+        now, attempt = time.monotonic(), self._timeouts.attempt
+        if self.resting:
             if now >= self.due:
                 self._attempt()
         elif self.future.done():
             try:
                 self.future.result()
-            except (Unreachable, Pending) as error:
-                self._rest(error)
-            else:
                 return True
+            except (Unreachable, Pending) as error:
+                self._rest(error, now)
         elif now >= self.due and self.future.cancel():
-            self._rest(Unreachable(self.link.name, f"no reply in {self._timeouts.attempt:g} s"))
+            self._rest(Unreachable(self.link.name, f"no reply in {attempt:g} s"), now)
         elif not self.wait and now - self._heard > SLOW_SECONDS:
-            since = time.time() - (now - self._heard)
-            until = since + max(self._timeouts.attempt, self._timeouts.outage)
-            self.wait = Wait("slow", "it has not answered yet", since, until)
+            limit = max(attempt, self._timeouts.outage)
+            self._note("slow", "it has not answered yet", now - self._heard, limit)
         return False
 
     def _attempt(self) -> None:
-        self._resting = False
-        self.due = time.monotonic() + self._timeouts.attempt
-        self.future = self.link.submit(self._message)
-        self.future.add_done_callback(self._wake)
+        self.resting, self.due = False, time.monotonic() + self._timeouts.attempt
+        self.future = self._ask(self.link)
 
-    def _rest(self, error: Unreachable | Pending) -> None:
-        now = time.monotonic()
-        reason: Reason
+    def _rest(self, error: Unreachable | Pending, now: float) -> None:
         if isinstance(error, Pending):
             self._heard, self._pending_since = now, self._pending_since or now
-            reason, waited, limit = "approval", now - self._pending_since, self._timeouts.approval
+            waited, limit = now - self._pending_since, self._timeouts.approval
+            self._note("approval", error.cause, waited, limit)
         else:
-            reason, waited, limit = "outage", now - self._heard, self._timeouts.outage
+            waited, limit = now - self._heard, self._timeouts.outage
+            self._note("outage", error.cause, waited, limit)
         if waited >= limit:
             advice = f"gave up after {waited:.0f} s" if limit else "ask again later"
             raise type(error)(error.site, f"{error.cause} ({advice})")
-        same = self.wait and self.wait.reason == reason
-        since = self.wait.since if self.wait and same else time.time() - waited
-        self.wait = Wait(reason, error.cause, since, since + limit)
-        self._resting = True
-        self.due = now + min(next(self._pauses), limit - waited)
+        self._failures += 1
+        self.resting, self.due = True, now + min(pause(self._failures), limit - waited)
+
+    def _note(
+        self, reason: Literal["slow", "outage", "approval"], cause: str, waited: float, limit: float
+    ) -> None:
+        since = datetime.now(UTC) - timedelta(seconds=waited)
+        if self.wait and self.wait.reason == reason:
+            since = self.wait.since
+        self.wait = Wait(
+            reason=reason,
+            cause=cause,
+            since=since,
+            until=since + timedelta(seconds=min(limit, 1e9)),
+        )

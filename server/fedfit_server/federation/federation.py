@@ -8,7 +8,7 @@ from typing import Any
 
 from fedfit_common.errors import DataError, Refused, Rule, StudyError, UnknownStudy
 from fedfit_common.protocol.envelope import Question, Request, Sums
-from fedfit_server.federation.broadcast import Broadcaster
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.links.base import Link
 from fedfit_server.federation.rounds import Phase, Progress, Round, Totals, Traffic
 from fedfit_server.federation.summation import Summation
@@ -48,7 +48,7 @@ class Federation:
         self.links = list(links)
         self.run = run or uuid.uuid4().hex
         self.journal = journal or Journal()
-        self.summation = Summation(broadcaster or Broadcaster())
+        self.summation = Summation(broadcaster or Broadcaster(Timeouts(outage=0, approval=0)))
         self.phase: Phase = "setup"
         self.rounds: list[Round] = []
         self._opening: tuple[Request, Totals] | None = None

@@ -1,7 +1,10 @@
 """The record of one exchange with the sites."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
+
+from pydantic import Field
 
 from fedfit_common.errors import Rule
 from fedfit_common.protocol.envelope import Facts, Sums
@@ -20,6 +23,15 @@ class Totals(Schema):
     refusal: tuple[str, str] | None = None
     """In place of sums: the site that refused, and why."""
     rule: Rule | None = None
+
+
+class Wait(Schema):
+    """Why a round waits for a site."""
+
+    reason: Literal["slow", "outage", "approval"]
+    cause: str
+    since: datetime
+    until: datetime = Field(description="When the run will stop waiting.")
 
 
 @dataclass(slots=True)

@@ -1,55 +1,45 @@
 """The server's web application: the API, its reference page, and the dashboard."""
 
 import logging
-import warnings
 from collections.abc import Mapping
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic.warnings import UnsupportedFieldAttributeWarning
+from fastapi.responses import JSONResponse
+from fastapi_offline import FastAPIOffline
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from fedfit_common import __version__
 from fedfit_common.errors import BadRequest, FedfitError, Unidentified, explain_each
-from fedfit_common.service.reference import reference_page
+from fedfit_common.protocol.service import Failure
 from fedfit_server.service import api, dashboard
 from fedfit_server.service.coordinator import Coordinator
-from fedfit_server.service.records import Fault
 
 MAX_BODY_BYTES = 4 * 2**20
 
 log = logging.getLogger(__name__)
 
-# FastAPI silences this as it declares a body, but our schemas are built later, on first use.
-warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
-
 
 def create_app(coordinator: Coordinator) -> FastAPI:
     """The application starts the coordinator, and closes it."""
-    app = FastAPI(
+    app = FastAPIOffline(
         title="fedfit server",
         version=__version__,
         description="Coordinates regressions across sites. Send a token as `Bearer TOKEN`.",
         lifespan=lambda _: coordinator.running(),
         max_body_size=MAX_BODY_BYTES,
-        docs_url=None,
         redoc_url=None,
     )
     app.state.coordinator = coordinator
     app.include_router(api.router)
 
-    @app.get("/docs", include_in_schema=False)
-    def reference() -> HTMLResponse:
-        return HTMLResponse(reference_page(app.openapi()))
-
     @app.exception_handler(FedfitError)
     def declined(_: Request, error: FedfitError) -> JSONResponse:
         headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unidentified) else None
-        fault = Fault.of(error)
+        failure = Failure.relayed(error)
         # A site's 401 or 403 is not about the caller's token.
-        return _reply(fault, 424 if fault.site else error.status, headers)
+        return _reply(failure, 424 if failure.site else error.status, headers)
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -64,18 +54,18 @@ def create_app(coordinator: Coordinator) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     def unrouted(_: Request, error: HTTPException) -> JSONResponse:
-        fault = Fault(code=BadRequest.code, message=error.detail)
-        return _reply(fault, error.status_code, error.headers)
+        failure = Failure(code=BadRequest.code, message=error.detail)
+        return _reply(failure, error.status_code, error.headers)
 
     @app.exception_handler(OperationalError)
     def database_away(_: Request, error: OperationalError) -> JSONResponse:
         log.error("database failed", extra={"error": error.orig})
-        fault = Fault(code="server", message="the server cannot use its database")
-        return _reply(fault, 503)
+        failure = Failure(code="server", message="the server cannot use its database")
+        return _reply(failure, 503)
 
     dashboard.mount(app, coordinator, MAX_BODY_BYTES)
     return app
 
 
-def _reply(fault: Fault, status: int, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    return JSONResponse(fault.model_dump(exclude_none=True), status, headers)
+def _reply(failure: Failure, status: int, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse(failure.model_dump(exclude_none=True), status, headers)

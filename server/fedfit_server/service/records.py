@@ -7,22 +7,13 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, JsonValue
 
 from fedfit_common.errors import (
-    Cancelled,
-    Conflict,
-    DataError,
-    FedfitError,
     Forbidden,
-    NotFound,
-    Rule,
-    ServerError,
-    SiteError,
-    StudyError,
-    Unidentified,
 )
 from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.status import Status
 from fedfit_common.schema import Schema
-from fedfit_server.federation.rounds import Round
+from fedfit_server.federation.links.base import Connection
+from fedfit_server.federation.rounds import Round, Wait
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
@@ -68,7 +59,7 @@ class Invitation(Schema):
 class SiteRecord(Schema):
     name: str
     state: Literal["online", "away", "invited", "revoked"]
-    connection: Literal["rest", "dial-in", "hosted"] | None = None
+    connection: Connection | None = None
     url: str | None = None
     last_contact: datetime | None = None
     latency: float | None = Field(None, description="Of the latest check, in seconds.")
@@ -76,35 +67,6 @@ class SiteRecord(Schema):
     status: Status | None = Field(
         None, description="What the site last said of itself: its version and data sets."
     )
-
-
-class Waiting(Schema):
-    reason: Literal["slow", "outage", "approval"]
-    cause: str
-    since: datetime
-    until: datetime = Field(description="When the run will stop waiting.")
-
-
-class Fault(Schema):
-    """Why a call failed, or why a run ended without a result."""
-
-    code: str = Field(description="The kind of error, such as study, refused or unreachable.")
-    message: str
-    site: str | None = Field(None, description="The site that did not answer, if that is why.")
-    rule: Rule | None = Field(None, description="By which that site refused.")
-
-    @classmethod
-    def of(cls, error: FedfitError) -> Self:
-        site = error.site if isinstance(error, SiteError) else None
-        return cls(code=error.code, message=str(error), site=site, rule=Failure.of(error).rule)
-
-    def error(self) -> FedfitError:
-        """The inverse of `of`, for a client to raise."""
-        if self.site:
-            cause = self.message.removeprefix(f"site {self.site}: ")
-            return Failure(code=self.code, message=cause, rule=self.rule).error(self.site)
-        kinds = (StudyError, DataError, Cancelled, Unidentified, Forbidden, NotFound, Conflict)
-        return {kind.code: kind for kind in kinds}.get(self.code, ServerError)(self.message)
 
 
 class Run(Schema):
@@ -122,8 +84,8 @@ class Run(Schema):
     ended_at: datetime | None = None
     rounds: int = 0
     extent: tuple[int, int] | None = Field(None, description="Rows and columns, once known.")
-    waiting: dict[str, Waiting] = Field({}, description="The sites that are waited for.")
-    error: Fault | None = None
+    waiting: dict[str, Wait] = Field({}, description="The sites that are waited for.")
+    error: Failure | None = None
 
     @property
     def active(self) -> bool:

@@ -1,1 +1,1 @@
-"""The ways of reaching a site."""
+"""The ways of reaching a site. Only this folder knows which kind a link is."""

@@ -1,12 +1,21 @@
-"""The one method behind REST, dialled-in and in-process sites."""
+"""What carries a question to a site, and its reply back."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal
 
+from fedfit_common.errors import Unidentified
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import Reply, Request
+from fedfit_common.protocol.status import Status
+
+if TYPE_CHECKING:
+    from starlette.websockets import WebSocket
+
+type Connection = Literal["rest", "dial-in", "hosted"]
 
 
 @dataclass
@@ -32,13 +41,29 @@ class Response:
     received: int = 0
 
 
-class Link(Protocol):
-    @property
-    def name(self) -> str: ...
+class Link(ABC):
+    """A failure of any of its futures is a FedfitError that names the site."""
 
-    @property
-    def hosted(self) -> bool:
-        """Whether the site runs in this process."""
+    connection: ClassVar[Connection]
+    hosted: ClassVar[bool] = False
+    """Whether questions to this site stay on the server's machine."""
+    name: str
 
+    @abstractmethod
     def submit(self, message: Message) -> Future[Response]:
-        """Start one attempt. A failure is a FedfitError that names the site."""
+        """Start one attempt."""
+
+    @abstractmethod
+    def status(self) -> Future[Status]:
+        """Ask the site what it serves."""
+
+    def problem(self) -> str:
+        """Why the site is away, if that is known without asking it."""
+        return ""
+
+    def attend(self, socket: WebSocket) -> Awaitable[None]:
+        """Take over a connection that was opened with this site's token."""
+        raise Unidentified("no site that dials in has that token")
+
+    def close(self) -> None:  # noqa: B027
+        """For good: runs that use this link stop at their next attempt."""

@@ -32,14 +32,15 @@ class _Line:
 class DialledLink(NetworkLink):
     """Outlives its connections, so a run goes on when the site dials in again."""
 
+    connection = "dial-in"
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._line: _Line | None = None
         self._numbers = itertools.count()
 
-    @property
-    def connected(self) -> bool:
-        return self._line is not None
+    def problem(self) -> str:
+        return "" if self._line else "its connection was lost"
 
     async def attend(self, socket: WebSocket) -> None:
         """Accept an authenticated connection, in place of any other, and serve it until it ends."""

@@ -1,7 +1,7 @@
 """What REST and dialled-in links share: reading a site's responses, and trusting none of it."""
 
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -14,7 +14,8 @@ from fedfit_common.errors import FedfitError, SiteError, Unreachable, explain
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import Reply
 from fedfit_common.protocol.service import EXCHANGE, STATUS, Failure, is_transient
-from fedfit_server.federation.links.base import Message, Response
+from fedfit_common.protocol.status import Status
+from fedfit_server.federation.links.base import Link, Message, Response
 
 STATUS_SECONDS = 10
 
@@ -35,9 +36,7 @@ class Call[T]:
             self.future.set_exception(error)
 
 
-class NetworkLink(ABC):
-    hosted = False
-
+class NetworkLink(Link):
     def __init__(self, name: str) -> None:
         self.name = name
         self._closed = False
@@ -51,12 +50,12 @@ class NetworkLink(ABC):
 
         return self._start(Call(EXCHANGE, message.body, message.timeout, read))
 
-    def status(self) -> Future[dict[str, Any]]:
-        """The site's name, version and data sets."""
-        return self._start(Call(STATUS, b"", STATUS_SECONDS, lambda body, _: wire.unpack(body)))
+    def status(self) -> Future[Status]:
+        return self._start(
+            Call(STATUS, b"", STATUS_SECONDS, lambda body, _: wire.decode(Status, body))
+        )
 
     def close(self) -> None:
-        """For good: runs that use this link stop at their next attempt."""
         self._closed = True
 
     @abstractmethod

@@ -1,8 +1,7 @@
 """A site that the server calls at its REST address, over kept-alive connections."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import httpx
@@ -13,10 +12,13 @@ from fedfit_common.protocol.service import EXCHANGE, MAX_REPLY_BYTES, STATUS
 from fedfit_common.service.outbound import CONNECT_SECONDS, Peer
 from fedfit_server.federation.links.network import Call, NetworkLink
 
+MAX_CALLS = 1024  # threads start only when all are busy, as while a site hangs
 IDLE_SECONDS = 60  # less than a site waits, so that it never closes a connection as we use it
 
 
 class RestLink(NetworkLink):
+    connection = "rest"
+
     def __init__(
         self, name: str, url: str, token: str, ca: Path | None = None, insecure: bool = False
     ) -> None:
@@ -31,27 +33,14 @@ class RestLink(NetworkLink):
             self._headers["authorization"] = f"Bearer {token}"
         # The bare transport: a client's cookies and redirects are unwanted, and take time.
         self._transport = self._peer.transport(limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS))
-        self._calls: SimpleQueue[Call[Any]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._threads = ThreadPoolExecutor(MAX_CALLS, f"link-{name}")
 
     def close(self) -> None:
         super().close()
         self._transport.close()
 
     def _send(self, call: Call[Any]) -> None:
-        """Not on an executor, whose threads would keep us from exiting while a site hangs."""
-        self._calls.put(call)
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._work, name=f"link-{self.name}", daemon=True).start()
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self._call(self._calls.get(timeout=IDLE_SECONDS))
-                self._idle.release()
-            except Empty:
-                if self._idle.acquire(blocking=False):
-                    return
+        self._threads.submit(self._call, call)
 
     def _call(self, call: Call[Any]) -> None:
         try:

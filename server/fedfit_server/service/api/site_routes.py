@@ -61,8 +61,8 @@ async def dial(socket: WebSocket, service: Service) -> None:
     token = bearer(socket.headers.get("authorization"))
     try:
         with service.throttle.guess(socket, token):
-            link = service.sites.caller(token)
+            attending = service.sites.caller(token).attend(socket)
     except Unidentified, Throttled:
         await socket.close()
     else:
-        await link.attend(socket)
+        await attending

@@ -15,10 +15,11 @@ from fedfit_common.study.definition import Study
 from fedfit_server.analyses.describe import describe
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.base import Link
 from fedfit_server.results.table_one import Description
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.scheduler import Runs
-from fedfit_server.service.coordinator.sites import HostedLink, Sites
+from fedfit_server.service.coordinator.sites import Sites
 from fedfit_server.service.coordinator.throttle import Throttle
 from fedfit_server.service.coordinator.tokens import Tokens
 from fedfit_server.service.settings import ADMIN_TOKEN_FILE, Settings
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Coordinator:
-    def __init__(self, settings: Settings, hosted: Sequence[HostedLink] = ()) -> None:
+    def __init__(self, settings: Settings, hosted: Sequence[Link] = ()) -> None:
         self.settings = settings
         self.throttle = Throttle(settings.max_rate)
         self._describing = threading.Semaphore(MAX_DESCRIBING)

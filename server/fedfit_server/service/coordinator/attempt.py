@@ -2,20 +2,21 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy.exc import OperationalError
 
 from fedfit_common.errors import Cancelled, FedfitError, SiteError
+from fedfit_common.protocol.service import Failure
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
-from fedfit_server.federation.broadcast import Broadcaster, Timeouts, Wait
+from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.rounds import Wait
 from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.journal import StoredJournal
 from fedfit_server.service.coordinator.sites import Sites
-from fedfit_server.service.records import Fault, Run, RunState, Waiting
+from fedfit_server.service.records import Run, RunState
 from fedfit_server.service.store.run_store import RunStore
 
 log = logging.getLogger(__name__)
@@ -47,11 +48,13 @@ class Attempt:
         except OperationalError:
             raise
         except FedfitError as error:
-            self._end("stopped" if isinstance(error, SiteError) else "failed", Fault.of(error))
+            self._end(
+                "stopped" if isinstance(error, SiteError) else "failed", Failure.relayed(error)
+            )
         except Exception as error:
             log.exception("run crashed", extra={"run": self.run.id})
             message = f"a fault in the server ({type(error).__name__}); its log has the details"
-            self._end("failed", Fault(code="server", message=message))
+            self._end("failed", Failure(code="server", message=message))
 
     def _fit(self) -> Result:
         journal = StoredJournal(self._store, self.run, self._changed)
@@ -62,13 +65,12 @@ class Attempt:
         return fit(federation, Study.parse(self.run.study))
 
     def _note_waits(self, waits: dict[str, Wait]) -> None:
-        waiting = {site: Waiting(**asdict(wait)) for site, wait in waits.items()}
-        if self._move("waiting" if waits else "running", waiting=waiting) and waits:
+        if self._move("waiting" if waits else "running", waiting=waits) and waits:
             causes = {site: wait.cause for site, wait in waits.items()}
             log.info("run waiting", extra={"run": self.run.id, "sites": causes})
 
     def _end(
-        self, state: RunState, error: Fault | None = None, result: Result | None = None
+        self, state: RunState, error: Failure | None = None, result: Result | None = None
     ) -> None:
         if self._move(state, error=error, result=result):
             log.info(f"run {state}", extra={"run": self.run.id, "error": error and error.message})

@@ -4,13 +4,9 @@ import asyncio
 import time
 from datetime import datetime
 
-from pydantic import ValidationError
-
 from fedfit_common.errors import SiteError
-from fedfit_common.protocol.status import Status
-from fedfit_server.federation.links.dialled import DialledLink
-from fedfit_server.federation.links.network import STATUS_SECONDS, NetworkLink
-from fedfit_server.federation.links.rest import RestLink
+from fedfit_server.federation.links.enrolled import link_to
+from fedfit_server.federation.links.network import STATUS_SECONDS
 from fedfit_server.service.records import SiteRecord
 from fedfit_server.service.settings import Settings
 from fedfit_server.service.store.site_store import Enrolment
@@ -21,23 +17,18 @@ class Member:
     def __init__(self, enrolment: Enrolment, settings: Settings) -> None:
         self.name, self.url, self.digest = enrolment.name, enrolment.url, enrolment.digest
         self.revoked = enrolment.revoked_at is not None
-        self.link: NetworkLink = DialledLink(self.name)
-        if self.url and enrolment.token:
-            self.link = RestLink(
-                self.name, self.url, enrolment.token, settings.ca, settings.insecure
-            )
+        self.link = link_to(self.name, self.url, enrolment.token, settings.ca, settings.insecure)
         self.last_contact: datetime | None = enrolment.last_contact
         self.status = enrolment.status
         self.latency: float | None = None
         self.problem = "it has not answered yet"
 
     def record(self) -> SiteRecord:
-        lost = isinstance(self.link, DialledLink) and not self.link.connected
-        problem = self.problem or ("its connection was lost" if lost else "")  # since the check
+        problem = self.problem or self.link.problem()
         return SiteRecord(
             name=self.name,
             state="revoked" if self.revoked else "away" if problem else "online",
-            connection="rest" if self.url else "dial-in",
+            connection=self.link.connection,
             url=self.url,
             last_contact=self.last_contact,
             latency=self.latency,
@@ -53,11 +44,9 @@ class Member:
     async def _ask(self) -> str:
         try:
             async with asyncio.timeout(STATUS_SECONDS):
-                self.status = Status.model_validate(await asyncio.wrap_future(self.link.status()))
+                self.status = await asyncio.wrap_future(self.link.status())
         except TimeoutError:
             return f"no reply in {STATUS_SECONDS} s"
-        except ValidationError:
-            return "its status is unreadable"
         except Exception as error:  # whatever it was, the checks on the other sites must go on
             return error.cause if isinstance(error, SiteError) else str(error)
         self.last_contact = now()

@@ -13,6 +13,7 @@ from sqlalchemy.exc import OperationalError
 
 from fedfit_common import __version__
 from fedfit_common.errors import Conflict, NotFound, StudyError
+from fedfit_common.service.retry import retrying
 from fedfit_common.study.definition import Study
 from fedfit_server.federation.broadcast import Timeouts
 from fedfit_server.federation.rounds import Round
@@ -26,7 +27,6 @@ from fedfit_server.service.store.run_store import RunStore
 from fedfit_server.service.store.tables import now
 
 MAX_ACTIVE, MAX_ACTIVE_EACH = 1000, 500
-DATABASE_RETRY_SECONDS = 1
 WIND_DOWN_SECONDS = 5
 
 log = logging.getLogger(__name__)
@@ -189,9 +189,8 @@ class Runs:
 
     def _persist(self, attempt: Attempt) -> None:
         """An outage of the database only delays a run."""
-        while not self._closing.is_set():
-            try:
-                return attempt()
-            except OperationalError as error:
-                log.error("database failed", extra={"run": attempt.run.id, "error": error.orig})
-                self._closing.wait(DATABASE_RETRY_SECONDS)
+
+        def tell(cause: str) -> None:
+            log.error("database failed", extra={"run": attempt.run.id, "error": cause})
+
+        retrying(lambda: self._closing.is_set() or attempt(), OperationalError, tell)()

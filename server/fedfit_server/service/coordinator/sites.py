@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -18,10 +17,8 @@ from fedfit_common.errors import (
     Unidentified,
 )
 from fedfit_common.protocol.service import Enrol
-from fedfit_common.protocol.status import Status
 from fedfit_common.service.bearer import digest, new_token
 from fedfit_server.federation.links.base import Link
-from fedfit_server.federation.links.dialled import DialledLink
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.member import Member
 from fedfit_server.service.records import INVITATION_HOURS, Invitation, SiteRecord
@@ -35,20 +32,9 @@ AWAY_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
-class _HostedSite(Protocol):
-    def status(self) -> Status: ...
-
-
-class HostedLink(Link, Protocol):
-    """A site in the server's own process."""
-
-    @property
-    def site(self) -> _HostedSite: ...
-
-
 class Sites:
     def __init__(
-        self, store: SiteStore, settings: Settings, changes: Changes, hosted: Sequence[HostedLink]
+        self, store: SiteStore, settings: Settings, changes: Changes, hosted: Sequence[Link]
     ) -> None:
         self._store = store
         self._settings = settings
@@ -67,7 +53,7 @@ class Sites:
             records[name] = SiteRecord(name=name, state="invited")
         for name, link in self._hosted.items():
             records[name] = SiteRecord(
-                name=name, state="online", connection="hosted", status=link.site.status()
+                name=name, state="online", connection=link.connection, status=link.status().result()
             )
         return [records[name] for name in sorted(records)]
 
@@ -134,10 +120,8 @@ class Sites:
             last = self._members[name].last_contact if name in self._members else None
             self._put(Enrolment(name, revoked_at=now(), last_contact=last), "site revoked")
 
-    def caller(self, token: str) -> DialledLink:
-        """The link of the site that dials in with this token."""
-        member = self._holder(token)
-        if member and isinstance(member.link, DialledLink):
+    def caller(self, token: str) -> Link:
+        if member := self._holder(token):
             return member.link
         raise Unidentified("no site that dials in has that token")
 

@@ -11,17 +11,16 @@ from typing import Any
 from sqlalchemy import Connection, Engine, delete, func, insert, select, update
 
 from fedfit_common.protocol import wire
-from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic
+from fedfit_common.protocol.service import Failure
+from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic, Wait
 from fedfit_server.results.result import Result
 from fedfit_server.service.records import (
     ACTIVE,
     RESUMABLE,
-    Fault,
     Run,
     RunPage,
     RunState,
     Usage,
-    Waiting,
 )
 from fedfit_server.service.store.tables import now, results, rounds, runs, totals
 
@@ -61,8 +60,8 @@ class RunStore:
         state: RunState,
         *,
         since: Collection[RunState] = ACTIVE,
-        waiting: dict[str, Waiting] | None = None,
-        error: Fault | None = None,
+        waiting: dict[str, Wait] | None = None,
+        error: Failure | None = None,
         result: Result | None = None,
     ) -> bool:
         """Change the state if it is one of `since`, and say whether it was."""
