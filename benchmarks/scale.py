@@ -16,7 +16,7 @@ from benchmarks.harness import duration, header, row, timed
 from fedfit import MatrixRegressor, QuantileRegressor
 from fedfit.experiments.simulations import Sample, low_rank, sparse
 from fedfit_client.data.design import Design
-from fedfit_client.statistics import sums
+from fedfit_client.statistics import statistic
 from fedfit_common.families import Huber, Quantile
 from fedfit_common.protocol.fitting import Gradient, Point
 from fedfit_common.study.definition import Study
@@ -73,7 +73,7 @@ def gradient_case(rows: int, columns: int) -> None:
             """As in a fitting round: a new point, and the change since the last."""
             points.append(Point(loss=points[0].loss, coef=rng.normal(size=columns) / columns))
             question = Gradient(center=center, at=points[-1], baseline=points[-2])
-            sums.answer(question, design, guarded=False)
+            statistic(question, design).answer(design, disclose=False)
 
         ratios.append(f"{timed(step)[0] / plain:.2f}")
     row(f"{rows:,} × {columns}", duration(plain), *ratios)

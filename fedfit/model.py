@@ -73,7 +73,7 @@ class Model:
 
     @property
     def rank(self) -> Any:
-        return self._each(self.result.rank) if len(self.result.shape) == 2 else None
+        return self._each(self.result.rank)
 
     def _each(self, get: Callable[[Estimate], object]) -> Any:
         values = [get(estimate) for estimate in self.result.estimates]

@@ -44,6 +44,7 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     """`data` is a path, a data frame, or an array X."""
     plan, site = result.plan, None if site is None else str(site)
     keys: dict[str, list[str]] = {}
+    offsets = None
     is_array = isinstance(data, np.ndarray | list)
     if is_array and plan.study.has_model:
         raise DataError("the model finds its columns by name, so it needs a file or a data frame")
@@ -52,8 +53,8 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
         x = dataset.x
     else:
         rows = dataset.new_rows(plan if plan.study.has_model else _by_name(result), site)
-        x, keys = rows.x.reshape(len(rows.x), *result.shape), rows.keys
-    return Predictions(from_design(result, x), plan.study.quantiles, keys)
+        x, keys, offsets = rows.x.reshape(len(rows.x), *result.shape), rows.keys, rows.offsets
+    return Predictions(from_design(result, x, offsets), plan.study.quantiles, keys)
 
 
 def _by_name(result: Result) -> Plan:
@@ -61,7 +62,7 @@ def _by_name(result: Result) -> Plan:
     return Plan(study=Study(formula="_response ~ ."), rest=tuple(result.names))
 
 
-def from_design(result: Result, x: Array) -> Array:
+def from_design(result: Result, x: Array, offsets: Array | None = None) -> Array:
     """x holds one vector or matrix for each row. A list of quantiles gives a column for each.
 
     Quantiles are fitted apart, so their lines cross somewhere. Sorting each row's predictions
@@ -72,7 +73,10 @@ def from_design(result: Result, x: Array) -> Array:
         raise DataError(f"X has shape {x.shape}, but the model needs (n, {needed})")
     study, estimates = result.plan.study, result.estimates
     fitted = x.reshape(len(x), len(result.names)) @ np.transpose([e.coef for e in estimates])
-    fitted = result.plan.unscale(fitted + [e.intercept for e in estimates])
+    fitted += [e.intercept for e in estimates]
+    if offsets is not None:
+        fitted += offsets[:, None]
+    fitted = result.plan.unscale(result.family.mean(fitted))
     if not isinstance(study.quantile, tuple):
         return fitted[:, 0]
     return np.sort(fitted, axis=1)[:, np.argsort(np.argsort(study.quantile))]

@@ -9,9 +9,9 @@ from fedfit_client.data.dataset import Dataset
 from fedfit_client.privacy import mechanisms
 from fedfit_client.privacy.mechanisms.base import Session
 from fedfit_client.privacy.policy import Policy
+from fedfit_client.release import Release
 from fedfit_client.runs import Run, Runs
-from fedfit_client.statistics import local_fit, sums
-from fedfit_client.statistics.release import Release
+from fedfit_client.statistics import statistic
 from fedfit_common import __version__
 from fedfit_common.errors import (
     BadRequest,
@@ -24,8 +24,6 @@ from fedfit_common.errors import (
 )
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import Question, Reply, Request
-from fedfit_common.protocol.fitting import Covariances, Hessian, Scores
-from fedfit_common.protocol.local import LocalFit
 from fedfit_common.protocol.masking import Hello
 from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.setup import Open, TableQuestion
@@ -135,25 +133,18 @@ def _answer(session: Session, run: Run, question: Question) -> Release:
     if isinstance(question, TableQuestion):
         return run.dataset.tell(question, session.limits)
     assert run.design is not None
+    release = statistic(question, run.design).answer(run.design, session.reads_weights)
     if isinstance(question, Open):
-        release = run.design.total(sums.totals)
         release.facts = {
             "shape": list(run.design.shape),
             "version": run.version,
             "clustered": run.design.patients is not None,
         }
-        return release
-    if isinstance(question, LocalFit):
-        return local_fit.answer(question, run.design)
-    return sums.answer(question, run.design, guarded=session.reads_weights)
+    return release
 
 
 def _numbers(question: Question, run: Run) -> int:
     """About how many the answer holds."""
-    if run.design is None:
+    if run.design is None or isinstance(question, TableQuestion):
         return 0
-    if isinstance(question, Hessian | Scores):
-        return (run.design.width if question.columns is None else question.columns.size) ** 2 // 2
-    if isinstance(question, Covariances):
-        return sum(side**2 for side in run.design.shape)
-    return run.design.width
+    return statistic(question, run.design).numbers

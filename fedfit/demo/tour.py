@@ -96,8 +96,8 @@ def _fit(client: Client, file: Path) -> Result:
     with ProgressDisplay() as progress:
         result = client.fit(study, progress, progress.waiting).result
     facts = [count(result.rows, "observation"), count(len(result.rounds), "round")]
-    if len(result.shape) == 2:
-        facts.append(f"rank {result.rank(result.estimates[0])}")
+    if (rank := result.rank(result.estimates[0])) is not None:
+        facts.append(f"rank {rank}")
     console.print(f"{', '.join(facts)}, {time.perf_counter() - start:.1f} s.")
     for alert in alerts(result):
         console.print(printable(alert), style="red")
@@ -120,7 +120,7 @@ def _accuracy(results: list[Result], folder: Path) -> Table:
 
 
 def _distance(result: Result) -> str:
-    if len(result.shape) == 2:
+    if not result.structure.listed:
         pairs = list(
             zip(result.estimates[0].coef.tolist(), data.true_matrix().ravel().tolist(), strict=True)
         )

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pandas.api.types import infer_dtype
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
@@ -14,7 +15,7 @@ from fedfit.estimators import arrays
 from fedfit.local import federate
 from fedfit.model import Model
 from fedfit.prediction import from_design
-from fedfit_common.errors import DataError
+from fedfit_common.errors import DataError, StudyError
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
 from fedfit_common.study.options import Method, PenaltyName
@@ -29,6 +30,8 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     _fixed: ClassVar[dict[str, str]] = {}
     """The study's settings that are not parameters."""
     _matrices: ClassVar[bool] = False
+    alphas: ClassVar[None] = None
+    """Its presence tells scikit-learn's checks that alpha chooses itself and is not to be set."""
 
     penalty: PenaltyName | None = None
     alpha: Alpha = "auto"
@@ -38,14 +41,27 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool = True
     standardize: bool = True
     standard_errors: bool | None = None
+    covariance: Literal["robust", "model"] = "robust"
     seed: int = 0
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sites: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, *labels: ArrayLike, sites: ArrayLike | None = None
+    ) -> Self:
         """`sites` gives each row's site; without it the rows are pooled.
 
         X is not copied if it holds float64 and each site's rows lie together.
         """
-        study = Study.parse(self._fixed | {k: _plain(v) for k, v in self.get_params().items()})
+        if labels:  # scikit-learn's third argument is the weights
+            [sites] = labels
+            if infer_dtype(np.ravel(sites)) != "string":
+                raise StudyError(
+                    "the third argument could be weights or site labels. Give labels as "
+                    "sites=...; these estimators take no sample_weight"
+                )
+        settings = {key: _plain(value) for key, value in self.get_params().items()}
+        if self.penalty is None and settings["alpha"] == type(self).alpha:
+            del settings["alpha"]
+        study = Study.parse(self._fixed | settings)
         arrays.require_numbers(X)
         # Sites find NaN in the sums that they need anyway, which saves a pass over X.
         x, response = validate_data(

@@ -86,9 +86,9 @@ class Visits(Arrays):
 
 @pytest.mark.parametrize("clustered", [False, True])
 def test_least_squares_errors_match_statsmodels(clustered):
-    rng, patients = np.random.default_rng(0), np.arange(400) // 5
-    x = rng.normal(size=(400, 2)) + rng.normal(3, 1, (80, 2))[patients]
-    y = x @ [1, 2] + x[:, 0] * rng.normal(size=400) + 3 * rng.normal(size=80)[patients]
+    rng, patients = np.random.default_rng(0), np.arange(4000) // 5
+    x = rng.normal(size=(4000, 2)) + rng.normal(3, 1, (800, 2))[patients]
+    y = x @ [1, 2] + x[:, 0] * rng.normal(size=4000) + 3 * rng.normal(size=800)[patients]
     kind = Visits if clustered else Arrays
     data = {"a": kind(x[:150], y[:150]), "b": kind(x[150:], y[150:])}
     inference = fit_local(Study(loss="squared"), data).estimates[0].inference
@@ -99,7 +99,7 @@ def test_least_squares_errors_match_statsmodels(clustered):
     )
     expected = sm.OLS(y, sm.add_constant(x)).fit(**robust)
     np.testing.assert_allclose(inference.covariance, expected.cov_params(), rtol=1e-8)
-    assert inference.clusters == (80 if clustered else None)
+    assert inference.clusters == (800 if clustered else None)
 
 
 def test_a_sparse_fit_is_refitted_for_its_errors():

@@ -62,11 +62,12 @@ def test_a_run_keeps_its_study_and_plan():
 
 def test_a_study_that_calls_itself_newton_gets_no_model_or_unsmoothed_score():
     run = Sites(arrays(200), methods=["newton", "csl"]).open()
-    local = LocalFit(at=smooth().at, unit=np.ones(3), alpha=0, fixed=[])
-    hidden = Gradient(at=smooth().at, baseline=smooth(bandwidth=0).at)
-    for question in (local, smooth(bandwidth=0), hidden):
+    local = LocalFit(at=smooth(bandwidth=0).at, unit=np.ones(3), alpha=0, fixed=[])
+    for question in (local, smooth(bandwidth=0)):
         with refused("method"):
             run.ask(question)
+    with pytest.raises(StudyError, match="same loss"):
+        run.ask(Gradient(at=smooth().at, baseline=smooth(bandwidth=0).at))
 
 
 def test_a_published_method_runs_with_consent_and_the_exposure_rule_off():

@@ -72,7 +72,7 @@ def test_sites_measure_the_pooled_leverage_across_restarts(tmp_path):
         sites.open(name=str(number)).ask(question)
     scores = [
         [np.ones(len(d.y))]
-        + [q.at.loss.score(d.y - d.x.sum(axis=1) - q.at.intercept) for q in points]
+        + [q.at.loss.psi(d.y - d.x.sum(axis=1) - q.at.intercept) for q in points]
         for d in data
     ]
     pooled = np.split(hat(np.hstack(scores)), [150, 300])

@@ -74,7 +74,7 @@ def assert_within_standard_errors(links, paths, **settings):
     assert distance.max() < 0.05
 
 
-@pytest.mark.parametrize("study", [{"quantile": 0.9}, {"loss": "huber"}], ids=str)
+@pytest.mark.parametrize("study", [{"quantile": 0.9}, {"threshold": 20.0}], ids=str)
 def test_azpro_with_all_17_hospitals(serve, study, tmp_path):
     paths = split("azpro.csv", "hospital", tmp_path)
     assert len(paths) == 17
@@ -90,7 +90,7 @@ def test_ten_studies_in_a_row_on_opt(serve, tmp_path):
 
 
 @pytest.mark.parametrize("noise", ["normal", "t3"])
-@pytest.mark.parametrize("study", [{"quantile": 0.5}, {"loss": "huber"}], ids=str)
+@pytest.mark.parametrize("study", [{"quantile": 0.5}, {"threshold": 2.5}], ids=str)
 def test_two_sites_unmasked(serve, study, noise, tmp_path):
     sample = simulations.sparse(2000, 5, noise)
     paths = save(sample.x, sample.y, 2, tmp_path)

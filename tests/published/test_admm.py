@@ -23,7 +23,8 @@ def problem(rows=60, columns=12, seed=0):
 
 
 def objective(z, y, loss, penalty, shift, theta):
-    return loss.value(y - z @ theta).mean() - shift @ theta + penalty.value(theta[1:])
+    r = y - z @ theta
+    return loss.rho(r, loss.psi(r)).mean() - shift @ theta + penalty.value(theta[1:])
 
 
 @pytest.mark.parametrize("tilt", [0, 0.03], ids=["plain", "shifted"])

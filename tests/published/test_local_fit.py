@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedfit_client.data.design import Design
-from fedfit_client.statistics import local_fit
+from fedfit_client.statistics import statistic
 from fedfit_common.errors import StudyError
 from fedfit_common.families import Quantile, Squared
 from fedfit_common.protocol.fitting import Point
@@ -14,7 +14,7 @@ SOUND = {"at": Point(loss=Squared(), coef=[0.0, 0]), "unit": [1.0, 1], "alpha": 
 
 
 def test_fits_across_blocks_of_rows_far_from_zero():
-    sums = local_fit.answer(LocalFit(center=[1.7e9, 0], **SOUND), DESIGN).sums
+    sums = statistic(LocalFit(center=[1.7e9, 0], **SOUND), DESIGN).answer(DESIGN, False).sums
     np.testing.assert_allclose(sums["theta"] / sums["rows"], [5, 2, -1], atol=1e-6)
 
 
@@ -31,4 +31,4 @@ def test_fits_across_blocks_of_rows_far_from_zero():
 )
 def test_a_malformed_question_is_refused_by_its_cause(wrong, cause):
     with pytest.raises(StudyError, match=cause):
-        local_fit.answer(LocalFit(**SOUND | wrong), DESIGN)
+        statistic(LocalFit(**SOUND | wrong), DESIGN)

@@ -15,6 +15,7 @@ from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.links.in_process import LocalLink
+from tests.methods.helpers import check_loss
 from tests.published.oracle import oracle
 from tests.support import shared_data
 
@@ -84,7 +85,7 @@ def test_one_round_of_csl_is_algorithm_2():
     (z, y), (z1, y1) = design(MATRICES), design(MATRICES, slice(300))
     loss = Huber(threshold=1.5)
     _, start = oracle(z1, y1, loss, Nuclear(0.05 * 3**0.5, (4, 3)))
-    shift = loss.score(y - z @ start) @ z / 900 - loss.score(y1 - z1 @ start) @ z1 / 300
+    shift = loss.psi(y - z @ start) @ z / 900 - loss.psi(y1 - z1 @ start) @ z1 / 300
     _, expected = oracle(z1, y1, loss, Nuclear(0.05, (4, 3)), shift)
     [estimate] = run(MATRICES, sites(MATRICES, 3), method="csl", max_rounds=1, **FIXED).estimates
     np.testing.assert_allclose(theta(estimate), expected, atol=2e-4)
@@ -131,7 +132,7 @@ def test_kernel_methods_end_near_the_least_check_loss(method, count):
     assert result.converged and {entry.quantile for entry in progress(result)} == {0.3, 0.6}
     for estimate in result.estimates:
         loss = Quantile(quantile=estimate.quantile, bandwidth=0)
-        reached = loss.value(y - z @ theta(estimate)).mean() + penalty.value(estimate.coef)
+        reached = check_loss(y - z @ theta(estimate), loss.quantile) + penalty.value(estimate.coef)
         assert reached == pytest.approx(oracle(z, y, loss, penalty)[0], rel=1e-3)
 
 
@@ -139,8 +140,10 @@ def test_kernel_methods_end_near_the_least_check_loss(method, count):
 def test_units_change_nothing_else(method):
     units, labels = np.append(1e6, np.ones(7)), sites(VECTORS, 4)
     kind = QuantileRegressor if method in KERNEL else HuberRegressor
-    plain = kind(penalty="lasso", method=method).fit(VECTORS.x, VECTORS.y, labels)
-    scaled = kind(penalty="lasso", method=method).fit(VECTORS.x * units, VECTORS.y * 1e-6, labels)
+    plain = kind(penalty="lasso", method=method).fit(VECTORS.x, VECTORS.y, sites=labels)
+    scaled = kind(penalty="lasso", method=method).fit(
+        VECTORS.x * units, VECTORS.y * 1e-6, sites=labels
+    )
     np.testing.assert_allclose(scaled.coef_ * units * 1e6, plain.coef_, atol=1e-6)
     assert VECTORS.error(plain.intercept_, plain.coef_) < 0.6
 
@@ -149,12 +152,12 @@ def test_units_change_nothing_else(method):
 @pytest.mark.filterwarnings("ignore:NOT CONVERGED")
 def test_constant_columns_and_responses(method):
     x, labels = np.column_stack([VECTORS.x[:, :3], np.full(2400, 7)]), sites(VECTORS, 4)
-    model = QuantileRegressor(method=method).fit(x, np.full(2400, 2.8), labels)
+    model = QuantileRegressor(method=method).fit(x, np.full(2400, 2.8), sites=labels)
     np.testing.assert_allclose(
         np.append(model.intercept_, model.coef_), [2.8, 0, 0, 0, 0], atol=1e-7
     )
     model = QuantileRegressor(method=method, fit_intercept=False)
-    model.fit(x[:, :3], VECTORS.y - 1, labels)
+    model.fit(x[:, :3], VECTORS.y - 1, sites=labels)
     assert model.intercept_ == 0
     np.testing.assert_allclose(model.coef_, [1, 2, 3], atol=0.3)
 
@@ -163,7 +166,7 @@ def test_constant_columns_and_responses(method):
 @pytest.mark.filterwarnings("ignore:NOT CONVERGED")
 def test_the_matrix_estimator_cross_validates_by_default(loss):
     data = MATRICES.x, MATRICES.y, sites(MATRICES, 3)
-    model = MatrixRegressor(loss, method="csl").fit(*data)
+    model = MatrixRegressor(loss, method="csl").fit(*data[:2], sites=data[2])
     assert model.model_.result.estimates[0].tuning is not None
     assert MATRICES.error(model.intercept_, model.coef_) < 0.5
 

@@ -129,7 +129,7 @@ def test_four_rows_give_the_reason_for_no_standard_errors(cli):
 
 
 def test_a_rehearsal_applies_the_policy(cli, study):
-    fit = ["fit", study(), "stays.csv", "--split-by", "hospital", "--json"]
+    fit = ["fit", study("threshold = 3"), "stays.csv", "--split-by", "hospital", "--json"]
     Path("policy.toml").write_text("")
     rehearsed = json.loads(cli(*fit, "--policy", "policy.toml", "--out", "m.json").out)
     free = json.loads(cli(*fit).out)
@@ -141,7 +141,10 @@ def test_a_rehearsal_applies_the_policy(cli, study):
 
 
 def test_the_same_study_runs_on_a_server(cli, study, services, monkeypatch):
-    fit, env = ["fit", study(), "--json"], {"FEDFIT_SERVER_ADMIN_TOKEN": support.TOKEN}
+    fit, env = (
+        ["fit", study("threshold = 3"), "--json"],
+        {"FEDFIT_SERVER_ADMIN_TOKEN": support.TOKEN},
+    )
     Path("policy.toml").write_text('columns = "all"\n[standing_rule]')
     lead = ["--lead-data", "stays.csv", "--lead-policy", "policy.toml"]
     server = services.add("server", "server", "serve", *lead, env=env).start()

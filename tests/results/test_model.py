@@ -88,7 +88,7 @@ def test_format_1_still_loads():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2, "version": "9.0", "new": 1}, "format 2, from fedfit 9.0.*upgrade fedfit"),
+        ({"format": 3, "version": "9.0", "new": 1}, "format 3, from fedfit 9.0.*upgrade fedfit"),
         ({"format": None}, "not a fedfit model"),
         ({"names": ["age"]}, "needs 3 names"),
         ({"estimates": []}, "one estimate for each quantile"),

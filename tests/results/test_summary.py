@@ -65,7 +65,7 @@ def test_the_printed_table_holds_the_exported_numbers(stays):
 
 
 @pytest.mark.parametrize(
-    ("threshold", "said"), [("auto", "(adaptive: it grows with the sample"), (1.5, "1.5 (given")]
+    ("threshold", "said"), [("auto", "the conditional mean"), (1.5, "1.5 (given")]
 )
 def test_it_says_where_the_threshold_came_from(stays, threshold, said):
     model = fedfit.fit({"formula": "days ~ age", "threshold": threshold}, stays)

@@ -7,31 +7,42 @@ from fedfit_common.errors import DataError
 from fedfit_common.protocol.fitting import Point
 from fedfit_common.schema import Array, Indices
 
+FARTHEST = 1e150
+
 
 class Block:
-    """Covariates x (n, d), responses y (n,) and, where rows share patients, a code for each.
+    """Covariates x (n, d) and responses y (n,); any offsets of the linear predictor; and, where
+    rows share patients, a code for each.
 
     x is neither copied nor changed, unless a column lies so far from zero that sums of its
-    products would cancel. Then `x` holds the covariates minus `offset`: in place, if `owned`.
+    products would cancel. Then `x` holds the covariates minus `origin`: in place, if `owned`.
     """
 
     def __init__(
-        self, x: Array, y: Array, patients: Indices | None = None, owned: bool = False
+        self,
+        x: Array,
+        y: Array,
+        patients: Indices | None = None,
+        offsets: Array | None = None,
+        owned: bool = False,
     ) -> None:
-        self.y = y
+        self.largest = float(np.abs(y).max(initial=0))
+        # Far beyond any fit, yet clear of overflow.
+        self.y = y.clip(-FARTHEST, FARTHEST) if self.largest > FARTHEST else y
         self.patients = patients
-        self.offset = np.zeros(x.shape[1])
+        self.offsets = offsets
+        self.origin = np.zeros(x.shape[1])
         self.vectors = Memo(min(1 + x.shape[1] // 8, 16))  # within an eighth of the size of x
         self.totals = Memo(16)
         self._hold(x)
-        if not np.isfinite(self.squares).all() or not np.isfinite(np.einsum("i,i", y, y)):
-            bad = np.flatnonzero(~np.isfinite(self.squares))
-            where = f"column {bad[0]} of X" if len(bad) else "y"
-            raise DataError(f"{where} holds NaN, infinity or a number too large to square")
+        if not np.isfinite(self.largest):
+            raise DataError("y holds NaN or infinity")
+        if len(bad := np.flatnonzero(~np.isfinite(self.squares))):
+            raise DataError(f"column {bad[0]} of X holds NaN, infinity or too large a number")
         far = self.sums * (self.sums / max(len(y), 1)) > (1 - 1e-4) * self.squares
         if far.any():
-            self.offset = np.where(far, x[0], 0)
-            self._hold(np.subtract(x, self.offset, out=x if owned else None))
+            self.origin = np.where(far, x[0], 0)
+            self._hold(np.subtract(x, self.origin, out=x if owned else None))
 
     def _hold(self, x: Array) -> None:
         self.x = x
@@ -41,17 +52,45 @@ class Block:
 
     def shift(self, center: Array | None) -> Array:
         """What to subtract from `x` to centre it."""
-        return -self.offset if center is None else center - self.offset
+        return -self.origin if center is None else center - self.origin
+
+    def predictor(self, point: Point, shift: Array) -> Array:
+        product = self.vectors.get(point.coef.tobytes(), lambda: self._times(point.coef))
+        eta = product + (point.intercept - float(shift @ point.coef))
+        return eta if self.offsets is None else eta + self.offsets
 
     def residuals(self, point: Point, shift: Array) -> Array:
-        product = self.vectors.get(point.coef.tobytes(), lambda: self._times(point.coef))
-        return self.y - (point.intercept - float(shift @ point.coef)) - product
+        return self.y - self.predictor(point, shift)
+
+    def bound(self, point: Point, shift: Array) -> float:
+        """On the size of any row's linear predictor."""
+        offset = 0 if self.offsets is None else np.abs(self.offsets).max(initial=0)
+        slopes = np.abs(point.coef) @ (np.sqrt(self.squares) + np.abs(shift))
+        return float(abs(point.intercept) + slopes + offset)
+
+    def z(self, shift: Array, columns: Indices | None = None) -> Array:
+        """A copy of (1, x − shift)."""
+        x, shift = self._some(shift, columns)
+        z = np.ones((len(x), 1 + len(shift)))
+        np.subtract(x, shift, out=z[:, 1:])
+        return z
+
+    def clusters(self) -> Indices | None:
+        """Where each patient's rows start."""
+        if self.patients is None or not len(self.y):
+            return None
+        return np.flatnonzero(np.diff(self.patients, prepend=self.patients[0] - 1))
+
+    def _some(self, shift: Array, columns: Indices | None) -> tuple[Array, Array]:
+        if columns is None or np.array_equal(columns, np.arange(len(shift))):
+            return self.x, shift
+        return self.x[:, columns], shift[columns]
 
     def _times(self, coef: Array) -> Array:
         used = coef.nonzero()[0]
         if 16 * len(used) < len(coef):
-            return self.x[:, used] @ coef[used]
-        return self.x @ coef
+            return np.asarray(self.x[:, used] @ coef[used])
+        return np.asarray(self.x @ coef)
 
     def weighted_sum(self, weights: Array, shift: Array) -> Array:
         """The sum of w·z, for z = (1, x − shift)."""
@@ -64,7 +103,7 @@ class Block:
         self, weights: Array | None, shift: Array, columns: Indices | None
     ) -> Array:
         """The sum of w·zz' on the intercept and `columns`, for w ≥ 0."""
-        x, shift = (self.x, shift) if columns is None else (self.x[:, columns], shift[columns])
+        x, shift = self._some(shift, columns)
         root = np.ones(len(x)) if weights is None else np.sqrt(weights)
         if weights is not None:
             x = x * root[:, None]

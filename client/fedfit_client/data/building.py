@@ -31,9 +31,10 @@ def build(table: Table, plan: Plan, site: str) -> Design:
         return table.cluster.design(table.parts, selection, coder, ids, patients, kept)
     shape = tuple(map(len, plan.axes)) if plan.axes else (coder.width,)
     x, y = allocate((len(ids), *shape), table.memory), np.empty(len(ids))
+    offsets = np.empty(len(ids)) if coder.has_offsets else None
     if study.matrix:
         matrices.write(coder, table.chunks(selection), rows, ids, x, y)
     else:
-        coder.write(table.chunks(selection), ids, x, y)
+        coder.write(table.chunks(selection), ids, x, y, offsets)
     pa.default_memory_pool().release_unused()  # or it keeps some 200 MB from reading
-    return Design.arranged(x, y, ids, patients, kept, owned=True)
+    return Design.arranged(x, y, ids, patients, kept, offsets, owned=True)

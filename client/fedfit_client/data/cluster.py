@@ -14,7 +14,7 @@ from fedfit_client.data.block import Block
 from fedfit_client.data.chunk import Part, Selection
 from fedfit_client.data.design import Blocks, Design, MemoryBlocks
 from fedfit_client.data.rows import Coder
-from fedfit_client.statistics.release import Release, combine
+from fedfit_client.release import Release, combine
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Indices
 
@@ -105,8 +105,9 @@ def _build(
     parts: list[Part], selection: Selection, coder: Coder, ids: Indices, patients: Indices | None
 ) -> MemoryBlocks:
     x, y = np.empty((len(ids), coder.width)), np.empty(len(ids))
-    coder.write((chunk for part in parts for chunk in selection.chunks(part)), ids, x, y)
-    return _SizedBlocks(x, y, patients, owned=True)
+    offsets = np.empty(len(ids)) if coder.has_offsets else None
+    coder.write((chunk for part in parts for chunk in selection.chunks(part)), ids, x, y, offsets)
+    return _SizedBlocks(x, y, patients, offsets, owned=True)
 
 
 def _total(function: Callable[[Block], Release], blocks: MemoryBlocks) -> Release:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from fedfit_client.data.design import Design
-from fedfit_client.statistics.release import Release
+from fedfit_client.release import Release
 from fedfit_common.protocol.setup import Kind, TableQuestion
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import MAX_LEVELS, Plan

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from fedfit_client.data.block import Block
-from fedfit_client.statistics.release import Release, combine
+from fedfit_client.release import Release, combine
 from fedfit_common.schema import Array, Indices
 
 # Blocks bound the temporaries of a sum, and let its second pass over x find x in the cache.
@@ -24,14 +24,21 @@ class Blocks(Protocol):
 
 
 class MemoryBlocks:
-    def __init__(self, x: Array, y: Array, patients: Indices | None, owned: bool = False) -> None:
+    def __init__(
+        self,
+        x: Array,
+        y: Array,
+        patients: Indices | None,
+        offsets: Array | None = None,
+        owned: bool = False,
+    ) -> None:
         rows = min(BLOCK_ROWS, max(BLOCK_CELLS // max(x.shape[1], 1), 64))
         cuts = np.arange(rows, len(y), rows)
         if patients is not None:  # a patient's rows stay in one block
             cuts = np.setdiff1d(np.searchsorted(patients, patients[cuts]), 0)
         parts = map(slice, [0, *cuts], [*cuts, len(y)], strict=True)
         self.blocks = [
-            Block(x[p], y[p], None if patients is None else patients[p], owned) for p in parts
+            Block(x[p], y[p], _some(patients, p), _some(offsets, p), owned) for p in parts
         ]
 
     def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
@@ -69,8 +76,7 @@ class Design:
         """From x of shape (n, d) or (n, p, q). Rows are held out at random, by patient."""
         ids = np.arange(len(y)) if ids is None else ids
         rows, kept = arrange(ids, patients, holdout, seed)
-        codes = None if patients is None else patients[rows]
-        return cls.arranged(x[rows], y[rows], ids[rows], codes, kept)
+        return cls.arranged(x[rows], y[rows], ids[rows], _some(patients, rows), kept)
 
     @classmethod
     def arranged(
@@ -80,14 +86,15 @@ class Design:
         ids: Indices,
         patients: Indices | None,
         kept: int | None,
+        offsets: Array | None = None,
         owned: bool = False,
     ) -> Design:
         """From rows in the order that `arrange` gave. Nothing is copied."""
         shape, x = x.shape[1:], x.reshape(len(y), math.prod(x.shape[1:]))
 
         def blocks(rows: slice) -> Blocks:
-            codes = None if patients is None else patients[rows]
-            return MemoryBlocks(x[rows], y[rows], codes, owned)
+            codes = _some(patients, rows)
+            return MemoryBlocks(x[rows], y[rows], codes, _some(offsets, rows), owned)
 
         return cls.over(blocks, shape, ids, patients, kept)
 
@@ -103,10 +110,13 @@ class Design:
         """The first `kept` rows, and the others as held out. None holds none out."""
 
         def part(rows: slice, held_out: Design | None = None) -> Design:
-            codes = None if patients is None else patients[rows]
-            return cls(blocks(rows), shape, ids[rows], codes, held_out)
+            return cls(blocks(rows), shape, ids[rows], _some(patients, rows), held_out)
 
         return part(slice(kept), None if kept is None else part(slice(kept, None)))
+
+
+def _some(vector: np.ndarray | None, rows: Indices | slice) -> np.ndarray | None:
+    return None if vector is None else vector[rows]
 
 
 def distinct(codes: Indices) -> int:

@@ -47,7 +47,7 @@ class Coder:
                 place = some if order is None else order[some]
                 x[place] = self.covariates(piece)
                 if y is not None and self.formula is not None:
-                    [y[place]] = self.numbers(piece, self.formula.response)
+                    [y[place]] = self.numbers(piece, self.formula.response, math.inf)
                 if offsets is not None:
                     offsets[place] = self.offsets(piece)
 
@@ -86,7 +86,7 @@ class Coder:
         gaps |= level < 0
         return [level == index for index in part.levels]
 
-    def numbers(self, chunk: Chunk, variable: Variable) -> list[Array]:
+    def numbers(self, chunk: Chunk, variable: Variable, largest: float = 1e150) -> list[Array]:
         column = variable.column
         if variable.condition:
             met = criteria.meets(variable.condition, self.plan.study, chunk)
@@ -96,7 +96,7 @@ class Coder:
             values = np.where(np.isnan(values), self.plan.fills[column], values)
         vectors = variable.expand(self.plan.scale(column, values))
         for vector in vectors:
-            if (wrong := ~(np.abs(vector) < 1e150) & ~np.isnan(values)).any():
+            if (wrong := ~(np.abs(vector) < largest) & ~np.isnan(values)).any():
                 row = wrong.argmax()
                 raise DataError(
                     f"{variable.label} is infinite, far too large or undefined in some rows; "

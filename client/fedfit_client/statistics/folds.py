@@ -19,7 +19,10 @@ def _assign(block: Block, fold: Fold, shift: Array) -> Indices:
     if block.patients is not None:
         return _scramble(block.patients + fold.seed) % FOLDS
     # Rounding hides the last digits, which depend on how the rows are split over sites.
-    keys = (np.arctan(block.residuals(fold.key, shift) / fold.unit) * 2**22).astype(np.int64)
+    # Clipping hides how far out an outlier is.
+    fitted = block.predictor(fold.key, shift) - fold.key.intercept
+    response = (block.y - fold.key.intercept).clip(-100 * fold.unit, 100 * fold.unit)
+    keys = (np.arctan((response - fitted) / fold.unit) * 2**22).astype(np.int64)
     order = np.argsort(keys, kind="stable")
     repeat = np.empty_like(keys)  # identical rows must not all share a fold
     repeat[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])

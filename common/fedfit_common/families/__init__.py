@@ -1,13 +1,25 @@
-"""Losses. To add one, subclass BaseLoss and list it in `Loss`."""
+"""Families. To add one, subclass `Loss` or `Likelihood` in a file, and list it in `AnyFamily`."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field
 
+from fedfit_common.families.base import Family
 from fedfit_common.families.huber import Huber
+from fedfit_common.families.loss import Loss
 from fedfit_common.families.quantile import Quantile
 from fedfit_common.families.squared import Squared
 
-type Loss = Annotated[Huber | Quantile | Squared, Field(discriminator="kind")]
+type AnyFamily = Huber | Quantile | Squared
+type Tagged = Annotated[AnyFamily, Field(discriminator="kind")]
 
-__all__ = ["Huber", "Loss", "Quantile", "Squared"]
+FAMILIES: dict[str, type[Family]] = {
+    family.model_fields["kind"].default: family for family in get_args(AnyFamily.__value__)
+}
+
+__all__ = ["FAMILIES", "Family", "Huber", "Loss", "Quantile", "Squared", "Tagged", "pilot"]
+
+
+def pilot(family: Family, scale: float) -> Family:
+    """For a first, rough fit. The smoothed median serves every loss, and singles out no row."""
+    return Quantile(quantile=0.5, bandwidth=scale / 2) if family.scaled else family

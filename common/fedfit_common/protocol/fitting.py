@@ -1,24 +1,26 @@
 """Questions about an opened design. Every answer is a set of plain sums over rows.
 
-With z = (1, x − center), a point's fitted value is z·(intercept, coef). Gradients and Hessians
-are in z, so the intercept comes first. Centring at the site keeps digits that large offsets,
-such as timestamps, would cancel at the server.
+With z = (1, x − center), a point's linear predictor is z·(intercept, coef), plus any offset.
+Gradients and Hessians are in z, so the intercept comes first. Centring at the site keeps digits
+that large values, such as timestamps, would cancel at the server.
 """
 
 from typing import Literal
 
 from pydantic import Field
 
-from fedfit_common.families import Loss
+from fedfit_common.families import Tagged
 from fedfit_common.schema import Array, Indices, Schema
 
 FOLDS = 5
+STEPS = tuple(step * 10.0**power for power in range(-4, 5) for step in (1, 2, 2.5, 5))
+"""The units that responses are commonly rounded to."""
 
 
 class Point(Schema):
     """An estimate, and the loss under which to judge it."""
 
-    loss: Loss
+    loss: Tagged
     coef: Array
     intercept: float = 0
 
@@ -43,17 +45,23 @@ class DesignQuestion(Schema):
 
 
 class Spread(DesignQuestion):
-    """Sums: `x` (d,) of (x − center)², and `y` of |y − location|^(1/8), which tames outliers."""
+    """Sums: `x` (d,) of (x − center)², and `y` of |r|^(1/8) for r = y − offset − location.
+
+    With `within`, rows whose y − offset lies outside those limits count only in `x`. For the
+    others there are also: their number of `rows`, the `total` of y − offset, and of r's `signs`.
+    """
 
     kind: Literal["spread"] = "spread"
     location: float
+    within: tuple[float, float] | None = None
 
 
 class Gradient(DesignQuestion):
     """Sums: `gradient` (1 + d,) of the loss, and `score2` of the squared scores.
 
     With `baseline`: `change` in the loss from there to here.
-    With `scale`: `spread` of |r|/(|r| + scale), and `curvature` of the curvature weights.
+    With `scale`: `spread` of |r|/(|r| + scale), for the residuals r.
+    With `scale` or `curvature`: the `curvature` weights.
     With `total`: the `loss` itself, which one outlier can dominate.
     With `fold`: `rows` in it, and all sums cover those rows only.
     """
@@ -62,6 +70,7 @@ class Gradient(DesignQuestion):
     at: Point
     baseline: Point | None = None
     scale: float | None = Field(None, gt=0)
+    curvature: bool = False
     total: bool = False
     fold: Fold | None = None
 
@@ -85,22 +94,54 @@ class Covariances(DesignQuestion):
     unit: Array
 
 
+class Tails(DesignQuestion):
+    """Sums: `tails` of min(r²/t², 1) for each threshold t."""
+
+    kind: Literal["tails"] = "tails"
+    at: Point
+    thresholds: Array
+
+
 class Scores(DesignQuestion):
     """Sums: `scores`, the upper triangle of ss' for s = score·z added up within each patient,
-    and the number of `clusters`. Without patients each row is its own cluster."""
+    and the number of `clusters`. Without patients each row is its own cluster.
+
+    With `inverse`, the upper triangle of the inverse of all sites' zz', each s is inflated by
+    its cluster's leverage, as if that cluster had been left out of the fit.
+    """
 
     kind: Literal["scores"] = "scores"
     at: Point
     columns: Indices | None = None
+    inverse: Array | None = None
+
+
+class Influence(DesignQuestion):
+    """Sums: `shares` of v, and `squares` of v², for each row a of `directions`. v is a cluster's
+    share of the variance of a·z, which for a single row is (a·z)²."""
+
+    kind: Literal["influence"] = "influence"
+    columns: Indices | None = None
+    directions: Array
+
+
+class Lattice(DesignQuestion):
+    """Sums: `off`, for each of STEPS, the rows in blocks where y is not always a multiple of it."""
+
+    kind: Literal["lattice"] = "lattice"
 
 
 class Errors(DesignQuestion):
-    """Sums over the held-out rows: `rows`, `absolute` residuals, `loss` and, unless one outlier
-    would dominate them and they are waived, `squared` residuals."""
+    """Sums over the held-out rows, or else the fitted ones: `rows`, and the family's measures of
+    fit but for those to `omit`. For a loss they are `absolute` and `squared` residuals, and the
+    check `loss` at its quantile or the median."""
 
     kind: Literal["errors"] = "errors"
     at: Point
-    squared: bool = True
+    held_out: bool = True
+    omit: tuple[str, ...] = ()
 
 
-type FittingQuestion = Spread | Gradient | Hessian | Covariances | Scores | Errors
+type FittingQuestion = (
+    Spread | Gradient | Hessian | Covariances | Tails | Scores | Influence | Lattice | Errors
+)

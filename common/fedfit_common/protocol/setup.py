@@ -67,8 +67,11 @@ class Describe(TableQuestion):
 class Open(Schema):
     """Build the plan's design and keep it under the request's study id.
 
-    Sums: `rows`, `x` (d,) and `y`. Facts: `shape` of one row's covariates, the data set's
-    `version`, `clustered`, and `guarded` (whether a disclosure policy applies).
+    Sums: `rows`, `x` (d,), `y` and `offset`; and for the size of a typical y − offset, how many
+    are `nonzero` and the `logs` of their sizes.
+
+    Facts: `shape` of one row's covariates, the data set's `version`,
+    `clustered`, and `guarded` (whether a disclosure policy applies).
     """
 
     kind: Literal["open"] = "open"

@@ -44,14 +44,15 @@ def admm(
     reach = max(_typical(y), _typical(y - z @ theta)) or 1.0
 
     def objective(at: Array) -> float:
-        return float(loss.value(y - z @ at).mean() - shift @ at) + penalty.value(at[1:])
+        r = y - z @ at
+        return float(loss.rho(r, loss.psi(r)).mean() - shift @ at) + penalty.value(at[1:])
 
     def sizes(r: Array) -> tuple[float, float]:
         scale = max(_typical(r), 1e-4 * reach)
-        return scale, _rms(loss.score(np.array([-scale, scale])))
+        return scale, _rms(loss.psi(np.array([-scale, scale])))
 
     fitted = z @ theta
-    u = -loss.score(y - fitted) / n
+    u = -loss.psi(y - fitted) / n
     v = u @ z - shift
     scale, pull = sizes(y - fitted)
     rho = pull / scale * np.array([1 / n, width**2])
@@ -98,7 +99,7 @@ def sparse_admm(
     """The same answer, on a set of columns that grows until no other would lower the objective."""
     theta, used = start.copy(), start != 0
     used[0] = True
-    solution, scores = None, loss.score(y - z @ start)
+    solution, scores = None, loss.psi(y - z @ start)
     while True:
         excess = np.where(used, 0, np.abs(scores @ z / len(y) + shift) - penalty.alpha)
         entering = np.argsort(-excess)[: min(np.count_nonzero(excess > 0), 10 + used.sum())]

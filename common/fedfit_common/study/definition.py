@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import clean, likeness, listing
 from fedfit_common.schema import Schema
+from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas import parser, where
 from fedfit_common.study.formulas.terms import SITE, Formula
 from fedfit_common.study.formulas.tokens import MAX_NESTING
@@ -227,6 +228,11 @@ class Study(Options):
     def criteria(self) -> list[str]:
         """The columns that `where` compares."""
         return [comparison.column for comparison in where.comparisons(self.condition)]
+
+    @property
+    def structure(self) -> Structure | None:
+        """Of some size or other. Ready arrays show theirs only when the sites open them."""
+        return structure_of((1, 1) if self.matrix else (1,)) if self.has_model else None
 
     @property
     def has_model(self) -> bool:

@@ -1,14 +1,26 @@
 """How a model is fitted: the settings that estimators and study files share."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, WrapValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 from pydantic_core.core_schema import ValidatorFunctionWrapHandler
 
 from fedfit_common.errors import StudyError, explain
+from fedfit_common.families import FAMILIES, Family
+from fedfit_common.labels import listing
 from fedfit_common.schema import Schema
+from fedfit_common.structures import Structure
 
 MAX_QUANTILES = 99
+MAX_SETTING = 1e100
 
 Method = Literal["newton", "csl", "dhsqr", "drel", "dpqr", "average", "local"]
 PenaltyName = Literal["lasso", "scad", "mcp", "nuclear"]
@@ -27,8 +39,27 @@ def _must_be(expected: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def _chosen_by(key: str) -> Any:
+    """The names that this study key takes."""
+    names = [name for name, family in FAMILIES.items() if family.key == key]
+
+    def validate(name: str) -> str:
+        if name not in names:
+            other = f", but this one goes by `{FAMILIES[name].key}`" if name in FAMILIES else ""
+            raise ValueError(f"must be one of {listing(names)}{other}")
+        return name
+
+    return Annotated[str, AfterValidator(validate), WithJsonSchema({"enum": names})]
+
+
+if TYPE_CHECKING:
+    LossName = str
+else:
+    LossName = _chosen_by("loss")
+
+
 class Options(Schema):
-    loss: Literal["huber", "squared", "quantile"] = "huber"
+    loss: LossName = "huber"
     quantile: Annotated[
         Level | Annotated[tuple[Level, ...], Field(min_length=1, max_length=MAX_QUANTILES)],
         _must_be(f"strictly between 0 and 1 (0.5 is the median), or up to {MAX_QUANTILES} such"),
@@ -55,6 +86,9 @@ class Options(Schema):
     standard_errors: bool | None = Field(
         None, description="By default for unpenalised vector fits. After a sparse fit, a refit."
     )
+    covariance: Literal["robust", "model"] = Field(
+        "robust", description="The sandwich, or the classical one that trusts the model."
+    )
     seed: int = Field(0, ge=0, lt=2**32)
 
     @classmethod
@@ -78,26 +112,51 @@ class Options(Schema):
         return None if isinstance(value, str) and value == "none" else value
 
     @model_validator(mode="after")
-    def _settings_suit_the_loss(self) -> Self:
-        if self.loss != "quantile" and (self.quantile != 0.5 or self.bandwidth != "auto"):
-            raise ValueError(f'quantile and bandwidth need loss = "quantile", not "{self.loss}"')
-        if self.loss != "huber" and self.threshold != "auto":
-            raise ValueError(f'threshold needs loss = "huber", not "{self.loss}"')
+    def _settings_suit_the_family(self) -> Self:
+        for name, family in FAMILIES.items():
+            keys = [] if name == self.kind else [*family.model_fields][1:]
+            if any(getattr(self, key) != Options.model_fields[key].default for key in keys):
+                need = f'{" and ".join(keys)} need{"s" * (len(keys) == 1)} {family.key} = "{name}"'
+                raise ValueError(f'{need}, not "{self.kind}"')
         if len(set(self.quantiles)) < len(self.quantiles):
             raise ValueError("a quantile is listed twice")
         return self
+
+    @property
+    def kind(self) -> str:
+        """The name of the study's family."""
+        return self.loss
+
+    @property
+    def families(self) -> list[Family]:
+        """One for each estimate that the study yields."""
+        return FAMILIES[self.kind].of(vars(self))
 
     @property
     def quantiles(self) -> tuple[float, ...]:
         """One entry for each estimate that the study yields; (0.5,) for other losses."""
         return self.quantile if isinstance(self.quantile, tuple) else (self.quantile,)
 
-    def penalty_for(self, shape: tuple[int, ...]) -> PenaltyName | None:
-        """The penalty in force on covariates of this shape."""
-        if self.penalty == "nuclear" and len(shape) != 2:
-            raise StudyError("the nuclear penalty needs matrix covariates")
+    def penalty_for(self, structure: Structure) -> str | None:
+        """The penalty in force."""
+        if self.penalty not in ("auto", *structure.penalties):
+            raise StudyError(f"the {self.penalty} penalty needs matrix covariates")
         if self.alpha == 0:
             return None
-        if self.penalty == "auto":
-            return "nuclear" if len(shape) == 2 else None
-        return self.penalty
+        return structure.penalties[0] if self.penalty == "auto" else self.penalty
+
+    def wants_errors(self, structure: Structure) -> bool:
+        if self.standard_errors is not None:
+            return self.standard_errors
+        return structure.listed and self.penalty_for(structure) is None
+
+    def check_effects(self, structure: Structure) -> None:
+        """Refuse a setting that a fit would ignore. A stored study with one still opens."""
+        for key, value in vars(self).items():
+            if isinstance(value, float) and value > MAX_SETTING:
+                raise StudyError(f"{key}: {value:g} is too large to compute with")
+        if self.penalty_for(structure) is None and self.alpha not in (None, "auto", 0):
+            choices = listing(filter(None, structure.penalties))
+            raise StudyError(f"alpha needs a penalty: set `penalty` to one of {choices}")
+        if self.covariance != "robust" and not self.wants_errors(structure):
+            raise StudyError("covariance needs standard errors: set standard_errors = true")

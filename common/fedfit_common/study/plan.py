@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from fedfit_common.schema import Array, Schema
+from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Column, Columns, Study
 from fedfit_common.study.formulas import coding
 from fedfit_common.study.formulas.terms import SITE
@@ -70,9 +71,7 @@ class Plan(Schema):
             return [name for names in coding.names(self.terms()).values() for name in names]
         if self.axes:
             return [f"{column}[{row}]" for row, column in itertools.product(*self.axes)]
-        if len(shape) == 2:
-            return [f"x[{i},{j}]" for i in range(shape[0]) for j in range(shape[1])]
-        return list(self.features) or [f"x{j}" for j in range(shape[0])]
+        return list(self.features) or structure_of(shape).names()
 
     def groups(self) -> dict[str, list[int]]:
         """The design columns of each formula term, for joint tests."""

@@ -17,23 +17,23 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     `features` names the columns of ready arrays.
     """
     if study.method != "newton":
-        published.check(study)
+        published.check(study, study.structure)
+    if study.structure:
+        study.check_effects(study.structure)
     notes: list[str] = []
     plan = agree(federation, study, notes).model_copy(update={"features": features})
     problem = open_problem(federation, plan)
-    names = problem.plan.names(problem.shape)
+    names = problem.names
     if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
         notes.append(f"Constant in all rows (coefficient 0): {listing(constant)}.")
-    if problem.penalty is None and study.alpha not in (None, "auto", 0):
-        notes.append("alpha has no effect, because the study has no penalty.")
     method = newton if study.method == "newton" else published
     estimates = method.fit(federation, problem, notes)
     if study.holdout:
-        estimates = held_out.score(federation, estimates, notes)
+        estimates = held_out.score(federation, study, estimates, notes)
     return Result(
         version=__version__,
         plan=problem.plan,
-        shape=problem.shape,
+        shape=problem.structure.shape,
         names=names,
         sites=[link.name for link in federation.links],
         data_versions={site: str(facts["version"]) for site, facts in problem.facts.items()},

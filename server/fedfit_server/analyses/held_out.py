@@ -1,26 +1,28 @@
 """Prediction errors on the rows that the sites held out."""
 
-from fedfit_common.families import Quantile
+from typing import cast
+
+from fedfit_common.families import Tagged
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.fitting import Errors, Point
+from fedfit_common.study.definition import Study
 from fedfit_server.federation.federation import ROW_RULES, Federation
 from fedfit_server.results.result import Estimate, HeldOut
 
 
-def score(federation: Federation, estimates: list[Estimate], notes: list[str]) -> list[Estimate]:
+def score(
+    federation: Federation, study: Study, estimates: list[Estimate], notes: list[str]
+) -> list[Estimate]:
     """One outlier can make up nearly all of a sum of errors. The fit stands without that sum."""
     federation.phase = "inference"
     points = [
-        Point(
-            loss=Quantile(quantile=estimate.quantile or 0.5, bandwidth=0),
-            coef=estimate.coef,
-            intercept=estimate.intercept,
-        )
-        for estimate in estimates
+        # Errors do not depend on the loss's width.
+        Point(loss=cast(Tagged, family.at_width(1)), coef=e.coef, intercept=e.intercept)
+        for family, e in zip(study.families, estimates, strict=True)
     ]
-    for squared, withheld in ((True, "RMSE"), (False, "MAE or check loss")):
+    for omit, withheld in (((), "RMSE"), (("squared",), "MAE or loss")):
         with federation.expecting(ROW_RULES) as refusals:
-            totals = federation.exchange([Errors(at=point, squared=squared) for point in points])
+            totals = federation.exchange([Errors(at=point, omit=omit) for point in points])
             return [
                 estimate.model_copy(update={"held_out": _means(sums)})
                 for estimate, sums in zip(estimates, totals.sums, strict=True)
@@ -34,4 +36,10 @@ def _means(sums: Sums) -> HeldOut | None:
         return None
     means = {name: float(total) / rows for name, total in sums.items()}
     rmse = means["squared"] ** 0.5 if "squared" in means else None
-    return HeldOut(rows=rows, rmse=rmse, mae=means["absolute"], check_loss=means["loss"])
+    return HeldOut(
+        rows=rows,
+        rmse=rmse,
+        mae=means["absolute"],
+        check_loss=means.get("loss"),
+        deviance=means.get("deviance"),
+    )

@@ -1,24 +1,28 @@
 """A study once the sites have opened it: its size, and the coordinates that methods work in."""
 
+import math
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
-from fedfit_common.errors import DataError
-from fedfit_common.families import Loss
+from fedfit_common.errors import DataError, StudyError
+from fedfit_common.families import Family, Tagged
 from fedfit_common.protocol import triangle
-from fedfit_common.protocol.envelope import Facts
+from fedfit_common.protocol.envelope import Facts, Sums
 from fedfit_common.protocol.fitting import Point, Spread
 from fedfit_common.protocol.setup import Open
 from fedfit_common.schema import Array, Indices
+from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.definition import Study
-from fedfit_common.study.options import PenaltyName
 from fedfit_common.study.plan import Plan
 from fedfit_server.federation.federation import Federation
 
 # E|Z|^(1/8) for a standard normal Z.
 _MEAN_ROOT = 0.9316
+_FAR = 1e4
+"""A response this many times the typical size has no say in where a robust fit starts."""
+_MAX_SPREAD_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Problem:
     """
 
     plan: Plan
-    shape: tuple[int, ...]
+    structure: Structure
     rows: int
     center: Array
     unit: Array
@@ -38,9 +42,9 @@ class Problem:
     free: np.ndarray
     """For each entry of theta: false for constant columns, and for an intercept not fitted."""
     location: float
-    """The mean response, or 0 without an intercept."""
+    """The intercept to start from, or 0 without one."""
     spread: float
-    """A rough, positive scale of the response."""
+    """A rough, positive scale of the linear predictor."""
     facts: dict[str, Facts]
     """What each site said on opening the study."""
 
@@ -49,8 +53,17 @@ class Problem:
         return self.plan.study
 
     @property
-    def penalty(self) -> PenaltyName | None:
-        return self.study.penalty_for(self.shape)
+    def family(self) -> Family:
+        """The first estimate's, for what all have in common."""
+        return self.study.families[0]
+
+    @property
+    def penalty(self) -> str | None:
+        return self.study.penalty_for(self.structure)
+
+    @property
+    def names(self) -> list[str]:
+        return self.plan.names(self.structure.shape)
 
     @property
     def cross_validated(self) -> bool:
@@ -79,8 +92,8 @@ class Problem:
     def start(self) -> Array:
         return np.append(self.location, np.zeros(len(self.unit)))
 
-    def point(self, theta: Array, loss: Loss) -> Point:
-        return Point(loss=loss, coef=theta[1:] / self.unit, intercept=theta[0])
+    def point(self, theta: Array, loss: Family) -> Point:
+        return Point(loss=cast(Tagged, loss), coef=theta[1:] / self.unit, intercept=theta[0])
 
     def gradient(self, total: Array, rows: float) -> Array:
         """The sites' sum over this many rows, as a mean in theta."""
@@ -100,30 +113,67 @@ class Problem:
 
 
 def open_problem(federation: Federation, plan: Plan) -> Problem:
-    """Two rounds: means, then spreads about them. One round would lose digits to big offsets."""
+    """Two rounds: means, then spreads about them. One round would lose digits to large values."""
     study = plan.study
     opened = federation.exchange([Open(plan=plan)])
-    shape, sums = _common_shape(opened.facts), opened.sums[0]
+    structure, sums = structure_of(_common_shape(opened.facts)), opened.sums[0]
+    study.check_effects(structure)
     rows = round(float(sums["rows"]))
     if not rows:
         raise DataError("no site has a row that the study can use")
     center = sums["x"] / rows * study.fit_intercept
-    location = float(sums["y"]) / rows * study.fit_intercept
-
-    sums = federation.ask(Spread(center=center, location=location))
-    variance = sums["x"] / rows
-    varies = variance > (1e-14 * center) ** 2
-    variance = variance * varies
+    location, spread, squares = _locate(federation, study, center, sums)
+    varies = squares / rows > (1e-14 * center) ** 2
+    variance, free = squares / rows * varies, np.append(study.fit_intercept, varies)
+    penalised = study.penalty_for(structure) is not None
+    if not penalised and free.sum() > rows:
+        raise StudyError(
+            f"{rows:,} rows cannot determine {free.sum():,} coefficients: set `penalty`, such as "
+            '"lasso" or "scad", or use fewer columns'
+        )
     unit = np.ones(len(center))
-    if len(center) and (study.standardize or study.penalty_for(shape) is None):
-        # One unit for each whole column of a matrix, which keeps its rank.
-        pooled = variance.reshape(-1, shape[-1]).mean(axis=0)
-        unit = np.resize(np.sqrt(np.where(pooled > 0, pooled, 1)), len(center))
-    spread = max((float(sums["y"]) / rows / _MEAN_ROOT) ** 8, 1e-12 * abs(location)) or 1e-12
-    free = np.append(study.fit_intercept, varies)
+    if len(center) and (study.standardize or not penalised):
+        unit = structure.units(variance)
+    variance /= unit**2
     return Problem(
-        plan, shape, rows, center, unit, variance / unit**2, free, location, spread, opened.facts
+        plan, structure, rows, center, unit, variance, free, location, spread, opened.facts
     )
+
+
+def _locate(
+    federation: Federation, study: Study, center: Array, opened: Sums
+) -> tuple[float, float, Array]:
+    """The start's intercept and scale, and the columns' sums of squares.
+
+    A robust fit takes them without the rows that are far out. Such rows cost another round.
+    """
+    family, rows = study.families[0], float(opened["rows"])
+    location, spread, within = 0.0, 0.0, None
+    if study.fit_intercept:
+        location = family.start(float(opened["y"]) / rows) - float(opened["offset"]) / rows
+    if family.robust:
+        typical = math.exp(float(opened["logs"]) / max(float(opened["nonzero"]), 1))
+        if typical > 1e35:
+            raise DataError("the responses are too large to compute with: rescale them")
+        within = -_FAR * typical, _FAR * typical
+    for _ in range(_MAX_SPREAD_ROUNDS):
+        sums = federation.ask(Spread(center=center, location=location, within=within))
+        inside = max(float(sums.get("rows", rows)), 1)
+        found = (float(sums["y"]) / inside / _MEAN_ROOT) ** 8
+        mean = float(sums["total"]) / inside if within and study.fit_intercept else location
+        if abs(mean - location) > 1e-6 * found + 1e-13 * abs(location):
+            location = mean
+            continue
+        if found <= 1e-12 * abs(location):  # all alike, so only the rows left out have a scale
+            break
+        spread = found
+        if not (within and study.fit_intercept) or abs(float(sums["signs"])) < 0.8 * inside:
+            break
+        within = location - 2 * found, location + 2 * found  # a few rows drag the mean
+    else:
+        spread = spread or found
+    spread = max(spread, 1e-12 * abs(location)) or 1e-12
+    return location, spread if family.scaled else 1.0, sums["x"]
 
 
 def _common_shape(facts: dict[str, Facts]) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from fedfit_common.families import FAMILIES
 from fedfit_common.labels import NUMBER
 from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
@@ -21,7 +22,7 @@ _FORMULA = re.compile(r'(^|[;\n])(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 
 def records(result: Result, level: float = 0.95) -> list[dict[str, Any]]:
     """One for each coefficient and quantile. Each says whether its fit converged."""
-    absent = set() if result.plan.study.loss == "quantile" else {"quantile"}
+    absent = set() if result.family.level else {"quantile"}
     if not any(e.inference and e.inference.conditional for e in result.estimates):
         absent.add("refit")
     rows = (
@@ -55,9 +56,9 @@ def study_toml(study: Study) -> str:
     """A study file with every setting that applies spelled out, defaults too."""
     settings = study.model_dump(mode="json", exclude_none=True)
     settings["penalty"] = study.penalty or "none"
-    for loss, names in {"quantile": ["quantile", "bandwidth"], "huber": ["threshold"]}.items():
-        if study.loss != loss:
-            settings = {name: value for name, value in settings.items() if name not in names}
+    for kind, family in FAMILIES.items():
+        if kind != study.kind:
+            settings = {k: v for k, v in settings.items() if k not in family.model_fields}
     return tomli_w.dumps({k: v for k, v in settings.items() if v not in ("", [], {})})
 
 
@@ -86,7 +87,7 @@ def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any
     rows = coefficients(result, estimate, level)
     return {
         **estimate.model_dump(mode="json", exclude={"intercept", "coef", "inference"}),
-        "rank": result.rank(estimate) if len(result.shape) == 2 else None,
+        "rank": result.rank(estimate),
         "coefficients": {row.term: row.estimate for row in rows},
         "inference": [row._asdict() for row in rows if row.std_error is not None],
         "joint_tests": [test._asdict() for test in joint_tests(result, estimate)],

@@ -2,21 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ValidationError, model_validator
 
 from fedfit_common.errors import DataError, explain
-from fedfit_common.penalties import Nuclear
+from fedfit_common.families import Family
 from fedfit_common.schema import Array, Indices, Schema
+from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.plan import Plan
 from fedfit_server.federation.rounds import Round
 
-FORMAT: Literal[1] = 1
+FORMAT: Literal[2] = 2
+"""Format 2 adds optional fields to format 1."""
+INTERCEPT = "Intercept"
 
 
 class Inference(Schema):
-    """Sandwich covariance in the user's units."""
+    """The covariance in the user's units."""
+
+    NORMAL: ClassVar[float] = 1e9
+    """Degrees of freedom that stand for the normal distribution."""
 
     entries: Indices
     """Which entries of (intercept, *coef) it covers."""
@@ -27,6 +33,13 @@ class Inference(Schema):
     """Whether the columns were selected on the same data."""
     clusters: int | None = None
     """The number of patients, where errors are clustered by patient."""
+    freedom: Array | None = None
+    """Each entry's degrees of freedom."""
+    slack: Array | None = None
+    """For a discrete response: how far each entry's exact quantile may be from the smoothed one."""
+    withheld: str = ""
+    """The coefficients that have no standard error, and why."""
+    statistics: dict[str, float] = {}
 
 
 class Tuning(Schema):
@@ -42,8 +55,10 @@ class HeldOut(Schema):
     rmse: float | None
     """None where the sites withheld it."""
     mae: float
-    check_loss: float
+    check_loss: float | None
     """At the estimate's quantile, or the median for other losses."""
+    deviance: float | None = None
+    """The mean, for a likelihood."""
 
 
 class Estimate(Schema):
@@ -54,6 +69,8 @@ class Estimate(Schema):
     converged: bool
     reason: str = ""
     """Why it did not converge, and what to do."""
+    estimand: str = ""
+    """What the model estimates, in words."""
     quantile: float | None = None
     threshold: float | None = None
     bandwidth: float | None = None
@@ -75,7 +92,7 @@ class _Header(BaseModel):
 
 
 class Result(Schema):
-    format: Literal[1] = FORMAT
+    format: Literal[1, 2] = FORMAT
     version: str
     """Of fedfit."""
     plan: Plan
@@ -95,9 +112,20 @@ class Result(Schema):
     def converged(self) -> bool:
         return all(estimate.converged for estimate in self.estimates)
 
-    def rank(self, estimate: Estimate) -> int:
-        """Of a matrix estimate."""
-        return Nuclear(0, self.shape).size(estimate.coef)
+    @property
+    def family(self) -> Family:
+        return self.plan.study.families[0]
+
+    @property
+    def structure(self) -> Structure:
+        return structure_of(self.shape)
+
+    @property
+    def penalty(self) -> str | None:
+        return self.plan.study.penalty_for(self.structure)
+
+    def rank(self, estimate: Estimate) -> int | None:
+        return self.structure.rank(estimate.coef)
 
     def axes(self) -> Sequence[list[str]]:
         """The labels of a matrix estimate's rows, and of its columns."""

@@ -1,18 +1,16 @@
 """Intervals and tests, from an estimate's sandwich covariance.
 
-They use the normal distribution or, where errors are clustered, Student's t with one degree of
-freedom fewer than there are patients.
+They use Student's t with each coefficient's own degrees of freedom, which for large samples is
+the normal distribution.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fedfit_common.errors import StudyError
-from fedfit_server.results.result import Estimate, Inference, Result
-
-INTERCEPT = "Intercept"
+from fedfit_common.schema import Array
+from fedfit_server.results.result import INTERCEPT, Estimate, Inference, Result
 
 
 class Coefficient(NamedTuple):
@@ -29,7 +27,7 @@ class Coefficient(NamedTuple):
 
 
 class JointTest(NamedTuple):
-    """Wald's test that all of a term's coefficients are zero: chi-squared, or F if clustered."""
+    """Wald's test that all of a term's coefficients are zero: chi-squared, or else F."""
 
     term: str
     statistic: float
@@ -53,19 +51,21 @@ def coefficients(result: Result, estimate: Estimate, level: float = 0.95) -> lis
     if inference := estimate.inference:
         from scipy import special  # slow to import, and predictions do without it
 
-        freedom = _freedom(inference)
-        reach = float(special.stdtrit(freedom, (1 + level) / 2))
-        errors = _std_errors(inference).tolist()
-        for entry, value, error in zip(
-            inference.entries, inference.values.tolist(), errors, strict=True
+        errors, freedom, slack = _std_errors(inference), _freedom(inference), _slack(inference)
+        reaches = special.stdtrit(freedom, (1 + level) / 2) * errors + slack
+        statistics = _beyond(inference) / np.where(errors > 0, errors, np.inf)
+        p_values = 2 * special.stdtr(freedom, -np.abs(statistics))
+        table = np.column_stack([inference.values, errors, statistics, p_values, reaches]).tolist()
+        for entry, (value, error, statistic, p_value, reach) in zip(
+            inference.entries, table, strict=True
         ):
             rows[entry] = rows[entry]._replace(
                 refit=value if inference.conditional else None,
                 std_error=error,
-                statistic=value / error if error else None,
-                p_value=2 * float(special.stdtr(freedom, -abs(value / error))) if error else None,
-                lower=value - reach * error,
-                upper=value + reach * error,
+                statistic=statistic if error else None,
+                p_value=p_value if error else None,
+                lower=value - reach,
+                upper=value + reach,
             )
     return rows if result.plan.study.fit_intercept else rows[1:]
 
@@ -84,15 +84,15 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
         if not used.any():
             continue
         # In standard errors, so that the rank does not depend on the columns' units.
-        z = inference.values[used] / errors[used]
+        z = _beyond(inference)[used] / errors[used]
         correlation = inference.covariance[np.ix_(used, used)] / errors[used] / errors[used, None]
         solved, _, rank, _ = np.linalg.lstsq(correlation, z, rcond=1e-12)
         statistic, df = float(z @ solved), int(rank)
-        if inference.clusters is None:
+        if is_normal(inference):
             p_value = special.chdtrc(df, statistic)
         else:
             statistic /= df
-            p_value = special.fdtrc(df, freedom, statistic)
+            p_value = special.fdtrc(df, min(freedom[used].min(), Inference.NORMAL), statistic)
         tests.append(JointTest(term, statistic, df, float(p_value)))
     return tests
 
@@ -101,5 +101,24 @@ def _std_errors(inference: Inference) -> np.ndarray:
     return np.asarray(np.sqrt(np.maximum(inference.covariance.diagonal(), 0)))
 
 
-def _freedom(inference: Inference) -> float:
-    return math.inf if inference.clusters is None else max(inference.clusters - 1, 1)
+def is_normal(inference: Inference) -> bool:
+    return bool(np.isinf(_freedom(inference)).all())
+
+
+def _freedom(inference: Inference) -> Array:
+    freedom = inference.freedom
+    if freedom is None:  # a model of format 1
+        clusters = inference.clusters or Inference.NORMAL + 1
+        freedom = np.full(len(inference.values), max(clusters - 1.0, 1))
+    return np.where(freedom < Inference.NORMAL, freedom, np.inf)
+
+
+def _slack(inference: Inference) -> Array:
+    return 0 * inference.values if inference.slack is None else inference.slack
+
+
+def _beyond(inference: Inference) -> Array:
+    """The part of each value that tests count, so that they agree with the intervals."""
+    return np.asarray(
+        inference.values - inference.values.clip(-_slack(inference), _slack(inference))
+    )

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from fedfit_server.results import export
 from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
 from fedfit_server.results.result import Estimate, Result
-from fedfit_server.results.statistics import Coefficient, coefficients, joint_tests
+from fedfit_server.results.statistics import Coefficient, coefficients, is_normal, joint_tests
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +18,6 @@ MAX_ROWS = 200
 MAX_SITES = 20
 MAX_GRID = (40, 10)
 
-_LOSSES = {"huber": "Huber", "squared": "Least-squares", "quantile": "Quantile"}
 _PENALTIES = {
     None: "none",
     "lasso": "lasso",
@@ -78,10 +77,10 @@ class Summary:
         result = self.result
         rows = coefficients(result, estimate, self.level)
         section = Section(f"Quantile {estimate.quantile}", _settings(result, estimate))
-        if len(result.shape) == 2 and estimate.inference is None:
+        if not result.structure.listed and estimate.inference is None:
             _add_matrix(section, result, estimate)
         else:
-            if result.plan.study.penalty_for(result.shape):
+            if result.penalty:
                 rows = [row for row in rows if row.estimate or row.std_error is not None]
             section.tables.append(_coefficient_table(rows[:MAX_ROWS], estimate, self.level))
             if len(rows) > MAX_ROWS:
@@ -92,7 +91,7 @@ class Summary:
 
 def title(result: Result) -> str:
     study = result.plan.study
-    kind = f"{_LOSSES[study.loss]}{' matrix' * (len(result.shape) == 2)} regression"
+    kind = " ".join(filter(None, [result.family.title, result.structure.adjective, "regression"]))
     return f"{study.name} ({kind})" if study.name else kind
 
 
@@ -117,8 +116,7 @@ def _overview(result: Result) -> dict[str, str]:
         facts["Formula"] = study.formula
     if study.matrix:
         facts["Response"] = study.matrix.response
-    if len(result.shape) == 2:
-        facts["Covariates"] = "{} × {} matrices".format(*result.shape)
+    facts |= result.structure.facts()
     if study.where:
         facts["Where"] = "; ".join(study.where)
     facts["Observations"] = f"{result.rows:,}"
@@ -132,19 +130,16 @@ def _overview(result: Result) -> dict[str, str]:
 def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     study = result.plan.study
     facts = {}
-    if estimate.quantile is not None and len(result.estimates) == 1:
-        facts["Quantile"] = str(estimate.quantile)
-    if estimate.threshold is not None:
-        origin = "adaptive: it grows with the sample, so the fit targets the mean"
-        if study.threshold != "auto":
-            origin = "given: with skewed errors the fit does not target the mean"
-        facts["Threshold"] = f"{estimate.threshold:.4g} ({origin})"
-    if estimate.bandwidth is not None:
-        origin = "from the data" if study.bandwidth == "auto" else "given"
-        facts["Bandwidth"] = (
-            f"{estimate.bandwidth:.4g} ({origin if estimate.bandwidth else 'exact check loss'})"
-        )
-    penalty = study.penalty_for(result.shape)
+    if estimate.estimand:
+        facts["Estimates"] = estimate.estimand
+    for key in [*type(result.family).model_fields][1:]:
+        value, origin = getattr(estimate, key), getattr(study, key)
+        origin = "from the data" if origin == "auto" else "given"
+        if key != "quantile":
+            facts[key.capitalize()] = f"{value:.4g} ({origin if value else 'exact check loss'})"
+        elif len(result.estimates) == 1:
+            facts["Quantile"] = str(value)
+    penalty = result.penalty
     if penalty and estimate.alpha is not None:
         origin = "given" if isinstance(study.alpha, float) else "from the data"
         origin = "cross-validated" if estimate.tuning else origin
@@ -155,14 +150,15 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     if held := estimate.held_out:
         errors = "" if held.rmse is None else f"RMSE {held.rmse:.4g}, "
         errors += f"MAE {held.mae:.4g}"
-        errors += f", check loss {held.check_loss:.4g}" * (study.loss == "quantile")
+        errors += f", check loss {held.check_loss:.4g}" if estimate.quantile else ""
+        errors += "" if held.deviance is None else f", mean deviance {held.deviance:.4g}"
         errors += " (response scaled to [0, 1])" * (result.plan.response in study.bounds)
         facts["Held out"] = f"{errors} on {count(held.rows, 'observation')}"
     return facts
 
 
 def _add_matrix(section: Section, result: Result, estimate: Estimate) -> None:
-    matrix, rank = estimate.coef.reshape(result.shape), result.rank(estimate)
+    matrix, rank = estimate.coef.reshape(result.shape), result.rank(estimate) or 0
     section.facts["Intercept"] = number(estimate.intercept)
     section.facts["Rank"] = f"{rank} of {min(result.shape)}"
     if rank:
@@ -184,7 +180,7 @@ def _grid(result: Result, matrix: np.ndarray) -> Table:
 def _coefficient_table(rows: list[Coefficient], estimate: Estimate, level: float) -> Table:
     columns = {"": [row.term for row in rows], "coef": [number(row.estimate) for row in rows]}
     if inference := estimate.inference:
-        letter, tail = "z" if inference.clusters is None else "t", (1 - level) / 2
+        letter, tail = "z" if is_normal(inference) else "t", (1 - level) / 2
         if inference.conditional:
             columns["refit"] = [number(row.refit) for row in rows]
         columns["std err"] = [number(row.std_error) for row in rows]
@@ -201,13 +197,23 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
         if estimate.no_inference:
             section.remarks.append(f"No standard errors: {estimate.no_inference}.")
         return
-    name, kind = "chi2", "robust to unequal variances"
+    name = "chi2" if is_normal(inference) else "F"
+    kind = "sandwich estimates, robust to unequal variances"
     if inference.clusters is not None:
-        name, kind = "F", f"clustered on {count(inference.clusters, 'patient')}"
+        kind = f"sandwich estimates, clustered on {count(inference.clusters, 'patient')}"
+    if result.plan.study.covariance == "model":
+        kind = "the classical ones, which trust the model and take rows as independent"
     if tests := joint_tests(result, estimate)[:MAX_ROWS]:
         rows = [[t.term, _statistic(t.statistic), str(t.df), _p_value(t.p_value)] for t in tests]
         section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))
-    section.remarks.append(f"Standard errors are sandwich estimates, {kind}.")
+    section.remarks.append(f"Standard errors are {kind}.")
+    if inference.withheld:
+        section.remarks.append(f"No standard error for {inference.withheld}.")
+    if inference.slack is not None:
+        section.remarks.append(
+            "The response is discrete, so its exact quantiles move in whole steps. Intervals are "
+            "widened to hold them too, and tests agree with the intervals."
+        )
     if inference.conditional:
         section.remarks.append(
             "Standard errors, tests and intervals belong to a refit of the selected columns "

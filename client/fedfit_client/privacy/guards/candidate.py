@@ -11,8 +11,8 @@ from fedfit_client.privacy.guards.ledger import Entry, Ledger, Rows
 from fedfit_client.privacy.guards.levels import Levels
 from fedfit_client.privacy.guards.sizes import Tally
 from fedfit_client.privacy.policy import Policy
+from fedfit_client.release import Release
 from fedfit_client.runs import Run
-from fedfit_client.statistics.release import Release
 from fedfit_common.errors import DataError, Refused, Rule
 from fedfit_common.protocol.envelope import Facts, Question, Sums
 from fedfit_common.protocol.fitting import Errors, Hessian, Scores
@@ -73,7 +73,7 @@ class Candidate:
         if isinstance(question, Open):
             self._open(question.plan, release)
         else:
-            held_out = isinstance(question, Errors) and run.design.held_out
+            held_out = isinstance(question, Errors) and question.held_out and run.design.held_out
             new = self._take_in(held_out or run.design, release.weights)
             if new[:1] == [False] and any(tally.bounds_rows for tally in tallies):
                 self.bounds_for_free = True

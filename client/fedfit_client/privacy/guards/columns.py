@@ -10,7 +10,7 @@ from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.guards.sizes import Tally, patients_in
 from fedfit_client.privacy.policy import Policy
-from fedfit_client.statistics.release import Release
+from fedfit_client.release import Release
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import Plan
@@ -100,7 +100,7 @@ def _families(plan: Plan) -> dict[str, list[list[int]]]:
 
 
 def _values(block: Block) -> Array:
-    return np.column_stack([block.x + block.offset, block.y])
+    return np.column_stack([block.x + block.origin, block.y])
 
 
 def _usual(least: int, block: Block) -> Release:

@@ -17,8 +17,8 @@ from fedfit_client.privacy.guards.levels import Levels
 from fedfit_client.privacy.masks import Keyring, Masks
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
+from fedfit_client.release import Release
 from fedfit_client.runs import Run
-from fedfit_client.statistics.release import Release
 from fedfit_common.errors import BadRequest, Refused, Rule, UnknownStudy
 from fedfit_common.labels import listing
 from fedfit_common.protocol import fixed_point

@@ -5,7 +5,7 @@ import numpy as np
 from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.guards.sizes import Tally
-from fedfit_client.statistics.release import Release
+from fedfit_client.release import Release
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import Plan
@@ -16,7 +16,7 @@ class Levels:
 
     def __init__(self, plan: Plan, design: Design, dummies: Indices) -> None:
         def ones(block: Block) -> Release:
-            return Release({"ones": block.x[:, dummies] + block.offset[dummies] == 1})
+            return Release({"ones": block.x[:, dummies] + block.origin[dummies] == 1})
 
         blocks = [release.sums["ones"] for release in design.blocks.map(ones)]
         self._members = dict(zip(dummies.tolist(), np.vstack(blocks).T.copy(), strict=True))

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.policy import Policy
+from fedfit_client.release import Release
 from fedfit_client.statistics import folds
-from fedfit_client.statistics.release import Release
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.families import Huber
 from fedfit_common.protocol.envelope import Question

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from fedfit_client.data.dataset import Dataset, Limits
+from fedfit_client.release import Release
 from fedfit_client.runs import Run
-from fedfit_client.statistics.release import Release
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.masking import Member
 from fedfit_common.study.definition import Study

@@ -9,8 +9,8 @@ from fedfit_client.privacy.guards.gate import Gate, Progress
 from fedfit_client.privacy.mechanisms.base import Note
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
+from fedfit_client.release import Release
 from fedfit_client.runs import Run
-from fedfit_client.statistics.release import Release
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.masking import Member

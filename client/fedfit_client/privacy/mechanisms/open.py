@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Self
 
 from fedfit_client.data.dataset import UNGUARDED, Dataset
+from fedfit_client.release import Release
 from fedfit_client.runs import Run
-from fedfit_client.statistics.release import Release
 from fedfit_common.errors import BadRequest
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.setup import Open

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from fedfit_common.errors import Refused
-from fedfit_common.families import Huber, Loss
-from fedfit_server.methods.problem import Problem
+from fedfit_common.families import Family
 
 _STEP = 0.7
 _MAX_STEPS = 6
@@ -22,14 +21,14 @@ class Concessions:
     def threshold_share(self) -> float:
         return _STEP**self.steps
 
-    def answers(self, loss: Loss, problem: Problem, scale: float) -> list[str]:
+    def answers(self, loss: Family, automatic: bool, scale: float) -> list[str]:
         """The rules for which there is still something to give up."""
-        if not isinstance(loss, Huber):
+        if loss.uneven or not loss.robust:
             return ["level"] if self.weighted else []
-        if problem.study.threshold != "auto" or self.steps >= _MAX_STEPS:
+        if not automatic or self.steps >= _MAX_STEPS:
             return []
         # Where rows are few the pilot overstates the scale, so even its 1.345 may clip too few.
-        return ["clipped", "exposure"] if loss.threshold > 1.345 * scale else ["clipped"]
+        return ["clipped", "exposure"] if loss.width > 1.345 * scale else ["clipped"]
 
     def after(self, refusal: Refused) -> Concessions:
         if refusal.rule == "level":

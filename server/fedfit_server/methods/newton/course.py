@@ -1,18 +1,16 @@
 """One estimate's way from the pilot fit to the optimum of the study's own objective."""
 
 import math
-from statistics import NormalDist
 
-from fedfit_common.families import Loss
+from fedfit_common.families import Family
 from fedfit_common.penalties import Penalty
+from fedfit_common.protocol.fitting import Tails
 from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
-from fedfit_server.methods.newton.width import Width
-from fedfit_server.methods.objective import loss_at, penalty_at
 from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 
@@ -31,57 +29,73 @@ def tolerance(problem: Problem) -> float:
 
 class Course:
     def __init__(
-        self, descent: Descent, pilot: Pilot | None, quantile: float, concessions: Concessions
+        self, descent: Descent, pilot: Pilot | None, family: Family, concessions: Concessions
     ) -> None:
         self.descent = descent
         descent.weighted = concessions.weighted
         self.problem = problem = descent.problem
         self.pilot = pilot
-        self.quantile = quantile
+        self.residuals = pilot.residuals if pilot else None
+        self.family = family
         self.tuning: Tuning | None = None
         self.theta = descent.theta
         self.weight = descent.weight
         self.reason = ""
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
-        self.width = Width(problem, pilot, quantile, concessions.threshold_share)
+        self.width = family.choose_width(self.residuals)
+        self._share = concessions.threshold_share
 
     def again(self, descent: Descent, concessions: Concessions) -> Course:
         """From the start, but with the alpha that cross-validation has found, if any."""
-        course = Course(descent, self.pilot, self.quantile, concessions)
+        course = Course(descent, self.pilot, self.family, concessions)
         if self.tuning:
             course.alpha, course.tuning = self.alpha, self.tuning
         return course
 
     @property
-    def loss(self) -> Loss:
-        return loss_at(self.problem, self.quantile, self.width.value)
+    def loss(self) -> Family:
+        return self.family.at_width(self.width.value)
+
+    def measure_tails(self) -> Dialogue[None]:
+        """For a width that depends on more than the residuals' scale."""
+        if self.pilot is not None and self.width.ladder is not None:
+            at = self.problem.point(self.pilot.proposal.target, self.descent.loss)
+            [sums] = yield [Tails(center=self.problem.center, at=at, thresholds=self.width.ladder)]
+            self.width.settle(sums["tails"])
+        if self._share < 1:
+            self.width.lower(self._share)
+
+    def run(self) -> Dialogue[None]:
+        if not self.problem.cross_validated:  # which begins it
+            yield from self.begin()
+        yield from self._finish()
 
     def begin(self) -> Dialogue[None]:
         """Take the pilot's last step, and take up the study's loss there."""
-        descent, problem = self.descent, self.problem
+        descent, problem, width = self.descent, self.problem, self.width
         if self.pilot is not None:
             theta = self.pilot.proposal.target.copy()
-            theta[0] += problem.free[0] * self.pilot.scale * NormalDist().inv_cdf(self.quantile)
+            theta[0] += problem.free[0] * self.family.shift(self.pilot.residuals.scale)
             descent.moved = self.pilot.proposal.length
-            if self.pilot.off_fit is not None:
-                descent.scale = max(descent.scale, self.width.value)
+            if self.pilot.residuals.off_fit is not None:
+                descent.scale = max(descent.scale, min(width.value, problem.spread))
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
-        while self.width.widen(descent):
+        while width.widen(descent.weight, descent.scale):
             yield from descent.visit(descent.theta, self.loss)
         self.weight = descent.weight
         if self.alpha is None:
-            score2 = descent.score2
-            if problem.study.loss == "quantile":
-                score2 = self.quantile * (1 - self.quantile)
+            score2 = self.family.score_variance or descent.score2
             self.alpha = defaults.alpha(problem, score2, problem.rows)
 
     def penalty(self, alpha: float | None = None) -> Penalty:
         assert self.alpha is not None
-        return penalty_at(self.problem, self.problem.penalty, alpha or self.alpha, self.weight)
+        return defaults.penalty(
+            self.problem, self.problem.penalty, alpha or self.alpha, self.weight
+        )
 
-    def finish(self) -> Dialogue[None]:
+    def _finish(self) -> Dialogue[None]:
         """Narrow the loss in stages to its goal, then converge."""
         descent, width, tol = self.descent, self.width, tolerance(self.problem)
         limit = self.problem.study.max_rounds or MAX_ROUNDS
@@ -89,7 +103,7 @@ class Course:
         while width.value > width.goal:
             proposal = yield from descent.converge(self.penalty(), self._stage_tolerance(), limit)
             self.weight = descent.weight
-            width.review(descent)
+            width.review(descent.weight)
             if width.value <= width.goal or descent.rounds >= limit:
                 break
             wider, theta = width.value, proposal.target
@@ -105,9 +119,9 @@ class Course:
             tol = min(tol, self._stage_tolerance())
         proposal = yield from descent.converge(self.penalty(), tol, limit)
         if width.tied:  # the last stage may have cleared that
-            width.review(descent)
+            width.review(descent.weight)
         self.theta = descent.theta
-        if proposal.complete and proposal.gap <= tol and width.value <= width.goal:
+        if proposal.settled(tol) and width.value <= width.goal:
             self.theta = proposal.target
         else:
             self.reason = (
@@ -119,24 +133,21 @@ class Course:
         """A narrow kernel's curvature holds over one width only, and so does the surrogate's
         promise. The gap must then be far below what one row adds over that distance."""
         descent, rows = self.descent, self.problem.rows
-        if self.width.given is None:
+        if self.width.automatic:
             return max(1e-2 / rows, tolerance(self.problem))
         one_row = self.width.value * math.sqrt(descent.score2) / rows
         return max(1e-4 * one_row / (descent.size(self.penalty()) or 1), 1e-14)
 
     def estimate(self) -> Estimate:
-        problem, loss = self.problem, self.problem.study.loss
-        intercept, coef = problem.original(self.theta)
-        width = self.width.value if self.width.given is None else self.width.given
+        intercept, coef = self.problem.original(self.theta)
         return Estimate(
             intercept=intercept,
             coef=coef,
             converged=not self.reason,
             reason=self.reason,
-            quantile=self.quantile if loss == "quantile" else None,
-            threshold=width if loss == "huber" else None,
-            bandwidth=width if loss == "quantile" else None,
-            alpha=self.alpha if problem.penalty else None,
-            scale=None if self.pilot is None else self.pilot.scale,
+            estimand=self.width.estimand,
+            alpha=self.alpha if self.problem.penalty else None,
+            scale=self.residuals.scale if self.residuals and self.family.scaled else None,
             tuning=self.tuning,
+            **self.family.at_width(self.width.reported).model_dump(exclude={"kind"}),
         )

@@ -191,7 +191,7 @@ class Spectral(Curvature):
         if self.full:
             [gram] = yield from hessians(problem, [None], None, fold)
             return self._full(gram)
-        if len(problem.shape) == 1:
+        if not problem.structure.separable:
             return Spectrum(np.append(1, problem.variance))
         [sums] = yield [Covariances(center=problem.center, unit=problem.unit)]
         return Kronecker.of(sums["rows"] / problem.rows, sums["columns"] / problem.rows)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedfit_common.families import Loss, Quantile
+from fedfit_common.families import Family
 from fedfit_common.penalties import Concave, Penalty
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.fitting import Fold, Gradient
@@ -35,11 +35,14 @@ class Proposal:
     complete: bool
     """Whether that gap takes every coefficient into account."""
 
+    def settled(self, tol: float) -> bool:
+        return self.complete and self.gap <= tol
+
 
 class Descent:
     """Where one estimate stands. With a `fold`, sums cover its rows but are divided by all."""
 
-    loss: Loss
+    loss: Family
     gradient: Array
     score2: float
     """The mean squared score."""
@@ -75,23 +78,23 @@ class Descent:
 
     def size(self, penalty: Penalty) -> float:
         """About the objective, but no outlier inflates it."""
-        score = math.sqrt(self.score2)
-        residual = self.scale if self._mostly_linear(self.loss) else score
-        return score * residual / 2 + penalty.value(self.theta[1:])
+        return self.loss.size(self.score2, self.weight, self.scale) + penalty.value(self.theta[1:])
 
     def visit(
-        self, theta: Array, loss: Loss, *, sharp: bool = False, goal: Goal | None = None
+        self, theta: Array, loss: Family, *, sharp: bool = False, goal: Goal | None = None
     ) -> Dialogue[None]:
         """Move to theta and take up this loss, whatever becomes of the objective."""
         problem, probe = self.problem, defaults.probe(self.scale)
+        wanted = {"scale": probe} if loss.scaled else {"curvature": True}
         sums, source = yield from self._ask(
-            theta, loss, goal, sharp, scale=probe, total=not problem.guarded
+            theta, loss, goal, sharp, total=not problem.guarded, **wanted
         )
         self.theta, self.loss, self.secants = theta, loss, []
         self.curvature = source if sharp else source.plain()
         self.mean_loss = float(sums.get("loss", problem.rows * self.mean_loss)) / problem.rows
-        spread = float(sums["spread"]) / float(sums.get("rows", problem.rows) or 1)
-        self.scale = max(defaults.residual_scale(spread, probe), 1e3 * problem.resolution)
+        if loss.scaled:
+            spread = float(sums["spread"]) / float(sums.get("rows", problem.rows) or 1)
+            self.scale = max(defaults.residual_scale(spread, probe), 1e3 * problem.resolution)
         self.radius = 10 * max(self.scale, self.moved)
         self._adopt(sums, float(sums["curvature"]) / problem.rows)
 
@@ -148,16 +151,16 @@ class Descent:
         while True:
             proposal = self.propose(penalty, tol)
             self.show(proposal)
-            if (proposal.complete and proposal.gap <= tol) or self.rounds >= max_rounds:
+            if proposal.settled(tol) or self.rounds >= max_rounds:
                 return proposal
             sharp = self.wants_hessian(self.loss, slow=proposal.gap > previous / 10)
             previous = proposal.gap
             yield from self.attempt(proposal, sharp=sharp)
 
-    def wants_hessian(self, loss: Loss, *, slow: bool) -> bool:
+    def wants_hessian(self, loss: Family, *, slow: bool) -> bool:
         """Row weights matter where most rows have no curvature. Each set of them costs a wide
         Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
-        if not self.weighted or not self._mostly_linear(loss):
+        if not self.weighted or not (loss.uneven or (loss == self.loss and self.weight < 0.6)):
             return False
         cheap = not self.problem.guarded and isinstance(self.curvature, curvature.WorkingSet)
         return cheap or slow or not self.curvature.sharp
@@ -165,11 +168,9 @@ class Descent:
     def show(self, proposal: Proposal) -> None:
         penalty, coef = proposal.goal.penalty, self.theta[1:]
         objective = self.mean_loss + penalty.value(coef)
-        quantile = self.loss.quantile if isinstance(self.loss, Quantile) else None
-        self.report(Progress(objective, proposal.gap, self.moved, penalty.size(coef), quantile))
-
-    def _mostly_linear(self, loss: Loss) -> bool:
-        return isinstance(loss, Quantile) or (loss == self.loss and self.weight < 0.6)
+        self.report(
+            Progress(objective, proposal.gap, self.moved, penalty.size(coef), self.loss.level)
+        )
 
     def _secant_weight(self) -> float:
         """The multiple of the Gram matrix that best matches the latest step."""
@@ -181,7 +182,7 @@ class Descent:
         return seen if 0.01 * self.weight < seen < 100 * self.weight else self.weight
 
     def _ask(
-        self, theta: Array, loss: Loss, goal: Goal | None, sharp: bool, **extras: Any
+        self, theta: Array, loss: Family, goal: Goal | None, sharp: bool, **extras: Any
     ) -> Dialogue[tuple[Sums, curvature.Curvature]]:
         """One round: the gradient at theta, and whatever the curvature needs."""
         problem, at = self.problem, self.problem.point(theta, loss)

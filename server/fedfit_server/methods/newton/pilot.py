@@ -4,15 +4,12 @@ import copy
 import math
 from dataclasses import dataclass
 
-from fedfit_common.families import Quantile
+from fedfit_common import families
+from fedfit_common.families.width import TIED, Residuals
 from fedfit_common.protocol.fitting import Gradient
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.descent import Descent, Proposal
-from fedfit_server.methods.objective import penalty_at
-
-TIED = 0.15
-"""With more rows than this off an exact fit, they are data and not a few outliers."""
 
 
 @dataclass(frozen=True)
@@ -20,27 +17,18 @@ class Pilot:
     descent: Descent
     proposal: Proposal
     """The step that the fit has yet to take."""
-    scale: float
-    size: int
-    """The number of coefficients that the data must pay for."""
-    off_fit: float | None
-    """If the scale collapsed because most residuals are exactly zero, the share of the others."""
-
-
-def pilot_loss(scale: float) -> Quantile:
-    """The smoothed median, whatever the study's loss: its scores single out no row."""
-    return Quantile(quantile=0.5, bandwidth=scale / 2)
+    residuals: Residuals
 
 
 def locate(descent: Descent) -> Dialogue[Pilot]:
-    """Alternate steps and scale estimates, from a descent that has visited `pilot_loss`."""
+    """Alternate steps and scale estimates, from a descent that has visited `families.pilot`."""
     problem, guess = descent.problem, descent.problem.spread
     # A lasso's shrinkage would inflate the residuals.
     name = "scad" if problem.penalty in ("lasso", "mcp") else problem.penalty
     off_fit = 0.0
     for left in reversed(range(10 if problem.guarded else 30)):
         alpha = defaults.alpha(problem, descent.score2, problem.rows)
-        proposal = descent.propose(penalty_at(problem, name, alpha, descent.weight), 1e-4)
+        proposal = descent.propose(defaults.penalty(problem, name, alpha, descent.weight), 1e-4)
         descent.show(proposal)
         scale, short = descent.scale, proposal.length < 0.3 * descent.scale
         steady = short and abs(math.log(scale / guess)) < 0.25
@@ -54,19 +42,30 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
                 break
         # Ask at the scale that the step should leave. A far wider one would single out the tails.
         trial = copy.copy(descent)
-        trial.scale = guess = math.sqrt(max(scale**2 - proposal.length**2, (scale / 5) ** 2))
+        if problem.family.scaled:
+            trial.scale = guess = math.sqrt(max(scale**2 - proposal.length**2, (scale / 5) ** 2))
         trial.moved = proposal.length
-        yield from trial.visit(proposal.target, pilot_loss(guess), goal=proposal.goal)
+        yield from trial.visit(
+            proposal.target, families.pilot(problem.family, guess), goal=proposal.goal
+        )
         if short or trial.scale < 1.5 * scale:
             descent = trial
         else:
             descent.radius = proposal.length / 3
-    size = sum(problem.shape) if name == "nuclear" else 1 + int((proposal.target[1:] != 0).sum())
-    if steady and scale > 1e3 * problem.resolution:
-        return Pilot(descent, proposal, scale, size, None)
-    if off_fit <= TIED:
+    collapsed = problem.family.scaled and not (steady and scale > 1e3 * problem.resolution)
+    if collapsed and off_fit <= TIED:
         off_fit = yield from _share_off_fit(descent)
-    return Pilot(descent, proposal, scale, size, off_fit)
+    residuals = Residuals(
+        scale,
+        problem.rows,
+        defaults.size(problem, proposal.target),
+        off_fit if collapsed else None,
+        problem.spread,
+        finest=1e2 * problem.resolution,
+        penalised=problem.penalty is not None,
+        guarded=problem.guarded,
+    )
+    return Pilot(descent, proposal, residuals)
 
 
 def _share_off_fit(descent: Descent) -> Dialogue[float]:

@@ -1,97 +1,218 @@
-"""Sandwich covariance H⁻¹·S·H⁻¹/N of an unpenalised fit, from one more round."""
+"""The covariance H⁻¹·S·H⁻¹/N of an unpenalised fit, from one more round."""
+
+from typing import cast
 
 import numpy as np
 
-from fedfit_common.families import Quantile
-from fedfit_common.protocol.envelope import Question
-from fedfit_common.protocol.fitting import Hessian, Scores
+from fedfit_common.labels import listing
+from fedfit_common.protocol import triangle
+from fedfit_common.protocol.envelope import Question, Sums
+from fedfit_common.protocol.fitting import STEPS, Errors, Hessian, Influence, Lattice, Scores
+from fedfit_common.schema import Array, Indices
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton.course import Course, tolerance
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.objective import penalty_at
-from fedfit_server.results.result import Inference
+from fedfit_server.methods.problem import Problem
+from fedfit_server.results.result import INTERCEPT, Inference
 
 _SPARE_ROWS = 5
+_MAX_COUNTED = 1000
+"""With more coefficients, their directions would not fit into a request."""
+# Of the rows or patients that a coefficient rests on:
+_PLENTY = 50
+_HANDFUL = 10
+_ONE = 1.5
 
 
-def infer(course: Course) -> Dialogue[Inference | str]:
-    """The covariance, or the reason why there is none."""
-    problem, descent, theta = course.problem, course.descent, course.theta
-    if course.reason:
-        return "the fit did not converge"
-    if problem.penalty == "nuclear":
-        return "a low-rank fit has no selected columns to refit"
-    if not isinstance(descent.curvature, WorkingSet) or descent.curvature.columns is None:
-        return "the model has more columns than a Hessian from these sites may have"
-    columns = theta[1:].nonzero()[0] if problem.penalty else descent.curvature.columns
-    size, rows = len(columns) + int(problem.free[0]), problem.rows
-    if not size or rows < size + max(size, _SPARE_ROWS):
-        return f"{rows} rows are too few to estimate the variance of {size} coefficients"
-    if min(course.quantile, 1 - course.quantile) * rows < _SPARE_ROWS:
-        return f"{rows} rows leave fewer than {_SPARE_ROWS} beyond quantile {course.quantile:g}"
-    if course.width.tied:
-        return "the fit passes exactly through many rows, so the residuals have no density there"
-    if problem.penalty:
-        descent = descent.fork()
+class Frame:
+    """The coefficients that get standard errors, and the way from theta to the user's units."""
+
+    def __init__(self, problem: Problem, columns: Indices, gram: Array) -> None:
+        self.problem, self.columns = problem, columns
+        self._free = slice(int(not problem.free[0]), None)
+        self.entries = np.append(0, columns + 1)[self._free]
+        self.gram = gram[self._free, self._free]
+        self._unit = np.append(1, problem.unit[columns])
+        change = np.diag(1 / self._unit)
+        change[0, 1:] = -problem.center[columns] / self._unit[1:]
+        self.change = change[self._free, self._free]
+        self.counts = np.full(len(self.entries), np.inf)
+        """For each coefficient, the effective number of rows or patients that it rests on."""
+
+    def mean(self, total: Array) -> Array:
+        return self.problem.hessian(total, self.problem.rows, self.columns)[self._free, self._free]
+
+    def inverse(self) -> Array:
+        """Of the sum of zz', as sites hold z."""
+        inverse = np.zeros((len(self._unit),) * 2)
+        inverse[self._free, self._free] = np.linalg.inv(self.gram) / self.problem.rows
+        return np.asarray(inverse / self._unit / self._unit[:, None])
+
+    def count(self) -> Dialogue[None]:
+        """Carter, Schnepel and Steigerwald's effective number of clusters."""
+        if not 0 < len(self.entries) <= _MAX_COUNTED:
+            return
+        directions = self.change * self._unit[self._free] @ self.inverse()[self._free]
+        directions /= np.sqrt(self.variances(np.linalg.inv(self.gram)))[:, None]
+        center = self.problem.center
+        [sums] = yield [Influence(center=center, columns=self.columns, directions=directions)]
+        self.counts = sums["shares"] ** 2 / sums["squares"]
+
+    def covariance(self, of_theta: Array) -> Array:
+        return np.asarray(self.change @ of_theta @ self.change.T / self.problem.rows)
+
+    def variances(self, of_theta: Array) -> Array:
+        return self.covariance(of_theta).diagonal()
+
+
+class Sandwich:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._frame: Frame | None = None
+
+    def prepare(self, descent: Descent) -> Dialogue[None]:
+        """Without a penalty the columns are known early, so this can share the fit's rounds."""
+        if not self.problem.penalty and not self._frame and _has_gram(descent):
+            self._frame = yield from _frame(descent)
+
+    def infer(self, course: Course) -> Dialogue[Inference | str]:
+        """The covariance, or the reason why there is none."""
+        problem, descent, theta = self.problem, course.descent, course.theta
+        if course.reason:
+            return "the fit did not converge"
+        if problem.penalty == "nuclear":
+            return "a low-rank fit has no selected columns to refit"
+        if not _has_gram(descent):
+            return "the model has more columns than a Hessian from these sites may have"
+        columns = self._frame.columns if self._frame else theta[1:].nonzero()[0]
+        size, rows = len(columns) + int(problem.free[0]), problem.rows
+        if not size or rows < size + max(size, _SPARE_ROWS):
+            return f"{rows} rows are too few to estimate the variance of {size} coefficients"
+        if reason := course.family.no_errors(rows):
+            return reason
+        if course.width.tied:
+            return "the fit passes exactly through many rows, so residuals have no density there"
+        if self._frame:
+            return (yield from _estimate(course, descent, self._frame, theta))
+        descent, tol = descent.fork(), tolerance(problem)
         descent.curvature = WorkingSet(problem, columns=columns)
         yield from descent.visit(theta, descent.loss)
-        tol = tolerance(problem)
-        refit = yield from descent.converge(penalty_at(problem, None, 0, 1), tol, 200)
-        if refit.gap > tol:
+        refit = yield from descent.converge(defaults.penalty(problem, None, 0, 1), tol, 200)
+        if not refit.settled(tol):
             return "the refit on the selected columns did not converge"
-        theta = refit.target
-    return (yield from _sandwich(course, descent, theta))
+        return (yield from _estimate(course, descent, (yield from _frame(descent)), refit.target))
 
 
-def _sandwich(course: Course, descent: Descent, theta: np.ndarray) -> Dialogue[Inference | str]:
-    problem, source, loss, rows = (
-        course.problem,
-        descent.curvature,
-        descent.loss,
-        course.problem.rows,
-    )
-    assert isinstance(source, WorkingSet) and source.columns is not None and source.gram is not None
-    columns, gram = source.columns, source.gram
-    at = kernel = problem.point(theta, loss)
-    if isinstance(loss, Quantile) and course.pilot is not None:  # a density needs some smoothing
-        least = defaults.bandwidth(course.pilot.scale, rows, course.pilot.size)
-        smooth = Quantile(quantile=loss.quantile, bandwidth=max(loss.bandwidth, least))
-        kernel = problem.point(theta, smooth)
+def _has_gram(descent: Descent) -> bool:
+    return isinstance(descent.curvature, WorkingSet) and descent.curvature.columns is not None
 
+
+def _frame(descent: Descent) -> Dialogue[Frame]:
+    source = cast(WorkingSet, descent.curvature)
+    assert source.columns is not None and source.gram is not None
+    frame = Frame(descent.problem, source.columns, source.gram)
+    if descent.problem.study.covariance == "robust":
+        yield from frame.count()
+    return frame
+
+
+def _ask(course: Course, descent: Descent, frame: Frame, theta: Array) -> Dialogue[dict[str, Sums]]:
+    problem, loss, columns = frame.problem, descent.loss, frame.columns
+    center, at = problem.center, problem.point(theta, loss)
     questions: dict[str, Question] = {}
     # If nearly all rows have full curvature, the Gram matrix serves; the difference between it
     # and a weighted Hessian would be the few others.
-    if isinstance(loss, Quantile) or (1 - descent.weight) * rows > 20 * problem.guarded:
-        questions["hessian"] = Hessian(center=problem.center, at=kernel, columns=columns)
-    if problem.clustered or not isinstance(loss, Quantile):
-        questions["scores"] = Scores(center=problem.center, at=at, columns=columns)
-    answers = dict(zip(questions, (yield list(questions.values())), strict=True))
-    sums = {name: problem.hessian(answer[name], rows, columns) for name, answer in answers.items()}
+    if loss.uneven or (1 - descent.weight) * problem.rows > (20 if problem.guarded else 0.01):
+        kernel = problem.point(theta, loss.kernel(course.residuals))
+        questions["hessian"] = Hessian(center=center, at=kernel, columns=columns)
+    if problem.study.covariance == "robust" and (problem.clustered or not loss.score_variance):
+        crowded = not loss.scaled and _PLENTY * len(frame.entries) > problem.rows
+        jackknife = len(frame.entries) <= _MAX_COUNTED and (crowded or min(frame.counts) < _PLENTY)
+        inverse = triangle.pack(frame.inverse()) if jackknife else None
+        questions["scores"] = Scores(center=center, at=at, columns=columns, inverse=inverse)
+    if loss.kinked and loss.width:
+        questions["lattice"] = Lattice()
+    if loss.measures:
+        omit = ("absolute", "squared")
+        questions["errors"] = Errors(center=center, at=at, held_out=False, omit=omit)
+    return dict(zip(questions, (yield list(questions.values())), strict=True))
 
-    free = slice(int(not problem.free[0]), None)
-    bread = sums.get("hessian", descent.weight * gram)[free, free]
-    # A quantile's score has nearly the same variance in every row. Smoothing lowers it but adds
-    # some bias, so only half of the saving is claimed.
-    variance = (descent.score2 + course.quantile * (1 - course.quantile)) / 2
-    meat = sums.get("scores", variance * gram)[free, free]
-    clusters = round(float(answers["scores"]["clusters"])) if "scores" in answers else rows
-    if clusters <= len(bread):
-        return f"{clusters} patients are too few for the variance of {len(bread)} coefficients"
-    if np.linalg.eigvals(np.linalg.solve(gram[free, free], bread)).real.min() < 1e-8 * bread.max():
+
+def _estimate(
+    course: Course, descent: Descent, frame: Frame, theta: Array
+) -> Dialogue[Inference | str]:
+    answers = yield from _ask(course, descent, frame, theta)
+    problem, loss, gram, counts = frame.problem, descent.loss, frame.gram, frame.counts
+    rows, size, robust = problem.rows, len(gram), problem.study.covariance == "robust"
+    bread = descent.weight * gram
+    if "hessian" in answers:
+        bread = frame.mean(answers["hessian"]["hessian"])
+    if np.linalg.eigvals(np.linalg.solve(gram, bread)).real.min() < 1e-8 * bread.max():
         return "too few rows lie near the fit to measure its curvature in every direction"
-    # From theta to the user's units, where the intercept depends on the slopes.
-    unit = problem.unit[columns]
-    change = np.diag(np.append(1, 1 / unit))
-    change[0, 1:] = -problem.center[columns] / unit
-    half = change[free, free] @ np.linalg.inv(bread)
-    correction = clusters / (clusters - 1) * (rows - 1) / (rows - len(bread))
+    clusters = round(float(answers["scores"]["clusters"])) if "scores" in answers else rows
+    if clusters <= size:
+        return f"{clusters} patients are too few for the variance of {size} coefficients"
+
+    spare = loss.spare(rows, size)
+    inflation = max(rows / spare, 1)
+    information = loss.classical(bread, gram, descent.score2)
+    covariance = classical = inflation * frame.covariance(np.linalg.inv(information))
+    freedom = np.full(size, spare)
+    if robust:
+        # A quantile's score has nearly the same variance in every row. Smoothing lowers it but
+        # adds some bias, so only half of the saving is claimed.
+        meat = (descent.score2 + (loss.score_variance or 0)) / 2 * gram
+        if "scores" in answers:
+            meat = frame.mean(answers["scores"]["scores"])
+        if problem.clustered:
+            inflation *= clusters / (clusters - 1) * ((rows - 1) / rows if loss.scaled else 1)
+        half = np.linalg.inv(bread)
+        covariance = inflation * frame.covariance(half @ meat @ half)
+        # A handful of rows can agree by chance, so they never claim less than the model would.
+        few = (counts < _HANDFUL) | (size > _MAX_COUNTED)
+        covariance += np.diag(few * np.maximum((classical - covariance).diagonal(), 0))
+        freedom = np.maximum(
+            counts * loss.kernel(course.residuals).informative(descent.weight) - 1, 1
+        )
+        plenty = clusters - 1 if problem.clustered else np.inf
+        freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
+
     intercept, coef = problem.original(theta)
-    return Inference(
-        entries=np.append(0, columns + 1)[free],
-        values=np.append(intercept, coef[columns])[free],
-        covariance=half @ meat @ half.T * correction / rows,
-        conditional=problem.penalty is not None,
-        clusters=clusters if problem.clustered else None,
+    keep, step = counts > _ONE, _step(answers.get("lattice"), frame, theta)
+    names = [INTERCEPT, *problem.names]
+    lone, unit = (
+        [names[entry] for entry in frame.entries[~keep]],
+        ("row", "patient")[problem.clustered],
     )
+    if not keep.any():
+        return f"every coefficient rests on a single {unit}"
+    totals = {name: float(total) for name, total in answers.get("errors", {}).items()}
+    slack = step / 2 * np.sqrt(rows * frame.variances(np.linalg.inv(gram)))
+    return Inference(
+        entries=frame.entries[keep],
+        values=np.append(intercept, coef)[frame.entries[keep]],
+        covariance=covariance[np.ix_(keep, keep)],
+        conditional=problem.penalty is not None,
+        clusters=clusters if problem.clustered and robust else None,
+        freedom=np.minimum(freedom[keep], Inference.NORMAL),
+        slack=slack[keep] if step else None,
+        withheld=f"{listing(lone)}, for resting on a single {unit}" if lone else "",
+        statistics=loss.statistics(totals, size),
+    )
+
+
+def _step(lattice: Sums | None, frame: Frame, theta: Array) -> float:
+    """How far apart the values are on which residuals pile up, if they do.
+
+    The exact quantile then lies on one of them, and the smoothed one up to half a step away.
+    """
+    if lattice is None or not (steps := np.array(STEPS)[lattice["off"] < 0.5]).size:
+        return 0
+    problem, step, columns = frame.problem, steps.max(), frame.columns
+    mean, variance = problem.center[columns], (problem.variance * problem.unit**2)[columns]
+    graded = ~np.isclose(variance, mean * (1 - mean))  # any column but a dummy
+    smear = (theta[1:][columns] ** 2 * problem.variance[columns])[graded].sum()
+    left = float(np.exp(-2 * np.pi**2 * smear / step**2))
+    return float(step * left) if left > 0.01 and step > 1e-2 * problem.spread else 0

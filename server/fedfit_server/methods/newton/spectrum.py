@@ -30,10 +30,10 @@ class Full(Spectrum):
         return cls(np.maximum(values, 0), vectors)
 
     def rotate(self, vector: Array) -> Array:
-        return vector @ self.vectors
+        return np.asarray(vector @ self.vectors)
 
     def restore(self, vector: Array) -> Array:
-        return self.vectors @ vector
+        return np.asarray(self.vectors @ vector)
 
 
 @dataclass(frozen=True)

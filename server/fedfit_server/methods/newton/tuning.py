@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedfit_common.families import Huber, Loss, Quantile, Squared
+from fedfit_common.families import Squared
 from fedfit_common.penalties import Lasso
 from fedfit_common.protocol.fitting import FOLDS, Fold, Gradient
 from fedfit_common.schema import Array
@@ -70,7 +70,7 @@ def _scored_folds(problem: Problem) -> int:
     with the rows. A quantile's sharper weightings take twice as much."""
     if not problem.guarded or _has_many_rows(problem):
         return FOLDS
-    cost = 2 * len(problem.study.quantiles) if problem.study.loss == "quantile" else 1
+    cost = len(problem.study.families) * (1 + problem.family.kinked)
     return min(problem.rows // (cost * _GUARDED_ROWS_PER_REFIT), FOLDS)
 
 
@@ -122,7 +122,9 @@ def _on_surrogate(course: Course) -> Dialogue[Scorer]:
 
 def _by_refitting(course: Course, folds: int) -> Dialogue[Scorer]:
     """With few rows, the point of expansion has seen the held-out ones, so fit each fold anew."""
-    problem, (loss, unit) = course.problem, _loss_for_refits(course)
+    problem, loss = course.problem, course.descent.loss
+    # As alpha falls, rows cross a corner of the loss one by one, and would stand out.
+    loss, unit = loss.smooth() if problem.guarded else (loss, 1)
     start = problem.point(course.descent.theta, loss)
     descents = [course.descent.fork() for _ in range(folds)]
     for descent, fold in zip(descents, _folds(problem, folds, inside=False), strict=True):
@@ -143,12 +145,3 @@ def _by_refitting(course: Course, folds: int) -> Dialogue[Scorer]:
         return np.array([unit * float(sums["change"]) / problem.rows for sums in answers])
 
     return score
-
-
-def _loss_for_refits(course: Course) -> tuple[Loss, float]:
-    """A loss, and the multiple of it that stands for the study's. As alpha falls, rows cross
-    Huber's kink one by one and stand out, so guarded sites get a smooth loss of the same slopes."""
-    loss = course.descent.loss
-    if course.problem.guarded and isinstance(loss, Huber):
-        return Quantile(quantile=0.5, bandwidth=0.8 * loss.threshold), 2 * loss.threshold
-    return loss, 1

@@ -8,8 +8,11 @@ iteration  repeats a step, and judges where it leads
 """
 
 from dataclasses import replace
+from typing import cast
 
 from fedfit_common.errors import StudyError
+from fedfit_common.families import Loss
+from fedfit_common.structures import Structure
 from fedfit_common.study.definition import Study
 from fedfit_server.federation.federation import Federation
 from fedfit_server.methods import newton
@@ -21,28 +24,33 @@ from fedfit_server.methods.published.settings import KERNEL_METHODS, Settings
 from fedfit_server.results.result import Estimate
 
 
-def check(study: Study, shape: tuple[int, ...] = ()) -> None:
-    """Refuse what the method's source does not define. Arrays show their `shape` only later."""
-    method = f'method = "{study.method}"'
+def check(study: Study, structure: Structure | None) -> None:
+    """Refuse what the method's source does not define. Arrays show their `structure` only later."""
+    method, family = f'method = "{study.method}"', study.families[0]
+    if not family.scaled:
+        raise StudyError(f'{method} is not defined for {study.kind} models; use "newton"')
+    if study.covariance != "robust":
+        raise StudyError(f"{method} gives no standard errors, so it takes no covariance")
+    if study.max_rounds and study.method in ("local", "average"):
+        raise StudyError(f"{method} does not iterate, so it takes no max_rounds")
     if study.penalty in ("scad", "mcp"):
         raise StudyError(f'{method} is not defined for {study.penalty}; use "lasso", or "newton"')
     if study.method not in KERNEL_METHODS:
         if study.bandwidth not in ("auto", 0):
             raise StudyError(f"{method} uses the exact check loss, so it takes no bandwidth")
         return
-    if study.loss != "quantile":
-        raise StudyError(f'{method} needs loss = "quantile"; "csl" takes {study.loss} loss')
+    if not family.kinked:
+        raise StudyError(f'{method} needs loss = "quantile"; "csl" takes {study.kind} loss')
     if study.bandwidth == 0:
         raise StudyError(f"{method} estimates a density, so it needs a bandwidth above 0")
-    matrices = study.matrix is not None or len(shape) == 2
-    if study.penalty == "nuclear" or (study.penalty == "auto" and matrices and study.alpha != 0):
+    if study.penalty == "nuclear" or (structure and study.penalty_for(structure) == "nuclear"):
         raise StudyError(f'{method} needs penalty = "lasso" or "none"; "csl" takes "nuclear"')
 
 
 def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Estimate]:
     """Quantiles are fitted one after another."""
     study = problem.study
-    check(study, problem.shape)
+    check(study, problem.structure)
     anchor = Anchor(federation, problem)
     if study.method == "local":
         notes.append(f"Only the {anchor.rows:,} rows of site {anchor.name} were fitted.")
@@ -61,7 +69,7 @@ def _first_settings(federation: Federation, problem: Problem) -> list[Settings]:
     """Cross-validation scores the pooled objective, which takes far fewer rounds than running
     the method for each fold and candidate."""
     study = problem.study
-    settings = [Settings.first(problem, quantile) for quantile in study.quantiles]
+    settings = [Settings.first(problem, cast(Loss, family)) for family in study.families]
     if not problem.cross_validated:
         return settings
     pooled = study.model_copy(update={"max_rounds": None, "tol": None, "bandwidth": "auto"})

@@ -120,7 +120,7 @@ def _noise(settings: Settings) -> float:
 def _tolerance(settings: Settings) -> float:
     """The check loss's gradient jumps, so its iterates never rest: half a standard error."""
     study = settings.problem.study
-    jumps = study.loss == "quantile" and study.method != "dpqr"
+    jumps = settings.family.kinked and study.method != "dpqr"
     return study.tol or (_noise(settings) / 4 if jumps else 1e-6)
 
 

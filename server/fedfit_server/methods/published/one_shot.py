@@ -21,7 +21,7 @@ def average(anchor: Anchor, settings: Settings) -> Estimate:
 def _fit(anchor: Anchor, settings: Settings, rows: int, sites: list[str] | None) -> Estimate:
     problem, federation = settings.problem, anchor.federation
     theta = problem.start()
-    if problem.study.loss != "quantile":  # whose settings need no scale
+    if not settings.family.kinked:  # the exact check loss needs no scale
         theta, settings = anchor.own_fit(settings)
     federation.phase = "fit"
     loss, alpha = settings.loss(rows), settings.alpha(rows)

@@ -13,7 +13,6 @@ from fedfit_common.protocol.local import LocalFit
 from fedfit_common.schema import Array
 from fedfit_server.federation.rounds import Progress
 from fedfit_server.methods import defaults
-from fedfit_server.methods.objective import given_width, loss_at, penalty_at
 from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate, Tuning
 
@@ -31,7 +30,7 @@ class Settings:
     """What is known so far of one estimate's residuals, and what follows for a number of rows."""
 
     problem: Problem
-    quantile: float
+    family: Loss
     scale: float
     score2: float
     """The mean squared score."""
@@ -42,12 +41,10 @@ class Settings:
     tuning: Tuning | None = None
 
     @classmethod
-    def first(cls, problem: Problem, quantile: float) -> Settings:
+    def first(cls, problem: Problem, family: Loss) -> Settings:
         """Before any fit, the response stands in for the residuals."""
-        score2 = min(problem.spread, given_width(problem) or math.inf) ** 2
-        if problem.study.loss == "quantile":
-            score2 = quantile * (1 - quantile)
-        return cls(problem, quantile, problem.spread, score2, _size(problem, problem.start()))
+        score2 = family.score_variance or min(problem.spread, family.width) ** 2
+        return cls(problem, family, problem.spread, score2, defaults.size(problem, problem.start()))
 
     def gradient(self, theta: Array, loss: Loss) -> Gradient:
         """A question whose sums suit `revised`."""
@@ -59,27 +56,26 @@ class Settings:
         problem, score2 = self.problem, self.score2
         scale = defaults.residual_scale(float(sums["spread"]) / rows, defaults.probe(self.scale))
         scale = max(scale, 1e-6 * problem.spread)  # most residuals may be exactly zero
-        if problem.study.loss != "quantile":
+        if not self.family.score_variance:
             score2 = max(float(sums["score2"]) / rows, (1e-6 * problem.spread) ** 2)
         if max(abs(scale / self.scale - 1), abs(math.sqrt(score2 / self.score2) - 1)) < _DRIFT:
             return self
-        return replace(self, scale=scale, score2=score2, size=_size(problem, theta))
+        return replace(self, scale=scale, score2=score2, size=defaults.size(problem, theta))
 
     def loss(self, rows: int) -> Loss:
         """Quantile loss is the exact check loss."""
-        width = given_width(self.problem) or defaults.threshold(self.scale, rows, self.size)
-        return loss_at(self.problem, self.quantile, width * (self.problem.study.loss == "huber"))
+        return self.family.at_width(self.family.published_width(self.scale, rows, self.size))
 
     def kernel(self, rows: int) -> Loss:
         """The check loss under the bandwidth for this many rows."""
-        return loss_at(self.problem, self.quantile, self.bandwidth(rows))
+        return self.family.at_width(self.bandwidth(rows))
 
     def bandwidth(self, rows: int) -> float:
         """scale·(s·log n / n)^(1/3). A bandwidth in the study is the one for all rows."""
         total = self.problem.rows
         pooled = _BANDWIDTH * self.scale * math.cbrt(self.size * math.log(total + 1) / total)
         widening = math.cbrt(total * math.log(rows + 1) / (rows * math.log(total + 1)))
-        return widening * (given_width(self.problem) or pooled)
+        return widening * (pooled if math.isinf(self.family.width) else self.family.width)
 
     def alpha(self, rows: int) -> float:
         problem, given = self.problem, self.problem.study.alpha
@@ -99,7 +95,7 @@ class Settings:
     ) -> LocalFit:
         problem = self.problem
         # On the check loss ADMM gains its last digits slowly, and they are far below the noise.
-        tol = 1e-3 if problem.study.loss == "quantile" else 1e-7
+        tol = 1e-3 if self.family.kinked else 1e-7
         return LocalFit(
             center=problem.center,
             unit=problem.unit,
@@ -112,7 +108,7 @@ class Settings:
         )
 
     def penalty(self, alpha: float) -> Penalty:
-        return penalty_at(self.problem, self.problem.penalty, alpha, 1)
+        return defaults.penalty(self.problem, self.problem.penalty, alpha, 1)
 
     def progress(
         self,
@@ -121,30 +117,22 @@ class Settings:
         objective: float | None = None,
         gap: float | None = None,
     ) -> Progress:
-        quantile = self.quantile if self.problem.study.loss == "quantile" else None
-        return Progress(objective, gap, step, self.penalty(0).size(theta[1:]), quantile)
+        return Progress(objective, gap, step, self.penalty(0).size(theta[1:]), self.family.level)
 
     def estimate(self, theta: Array, loss: Loss, alpha: float, reason: str) -> Estimate:
         problem, study = self.problem, self.problem.study
         intercept, coef = problem.original(theta * problem.free)
-        bandwidth = self.bandwidth(problem.rows) if study.method in KERNEL_METHODS else 0
-        threshold = getattr(loss, "threshold", None)
-        derived = given_width(problem) is None and (threshold or bandwidth)
+        if study.method in KERNEL_METHODS:
+            loss = self.kernel(problem.rows)
+        derived = math.isinf(self.family.width) and 0 < loss.width < math.inf
         return Estimate(
             intercept=intercept,
             coef=coef,
             converged=not reason,
             reason=reason,
-            quantile=self.quantile if study.loss == "quantile" else None,
-            threshold=threshold,
-            bandwidth=bandwidth if study.loss == "quantile" else None,
+            estimand=loss.estimand,
             alpha=alpha if problem.penalty else None,
             scale=self.scale if derived else None,
             tuning=self.tuning,
+            **loss.model_dump(exclude={"kind"}),
         )
-
-
-def _size(problem: Problem, theta: Array) -> int:
-    if problem.penalty == "nuclear":
-        return sum(problem.shape)
-    return 1 + int(np.count_nonzero(theta[1:]))

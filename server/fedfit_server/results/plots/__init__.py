@@ -16,16 +16,13 @@ TITLES = {
     "convergence": "Convergence",
 }
 
+_DRAW = {"coefficients": forest, "quantiles": across_quantiles, "matrix": heat_maps}
+
 
 def figures(result: Result) -> dict[str, Spec]:
     """Every plot that suits the result, by its name in TITLES."""
-    specs = {}
-    if len(result.shape) == 2:
-        specs["matrix"] = heat_maps(result)
-    else:
-        specs["coefficients"] = forest(result)
-        if len(result.estimates) > 1:
-            specs["quantiles"] = across_quantiles(result)
+    several = len(result.estimates) > 1
+    specs = {n: _DRAW[n](result) for n in result.structure.plots if several or n != "quantiles"}
     if any(estimate.tuning for estimate in result.estimates):
         specs["tuning"] = tuning(result)
     if any(round.progress for round in result.rounds):

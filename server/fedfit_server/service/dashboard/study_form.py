@@ -62,9 +62,9 @@ def _by_field(error: ValidationError) -> Iterator[tuple[str, str]]:
 
 def _unsuited(study: Study, offers: Mapping[str, Mapping[str, str]]) -> Iterator[tuple[str, str]]:
     """What the sites would refuse, caught while the analyst still has the form in hand."""
-    if study.formula:
+    if study.structure:
         try:
-            study.penalty_for((1,))
+            study.check_effects(study.structure)
         except StudyError as error:
             yield "penalty", str(error)
     named = {

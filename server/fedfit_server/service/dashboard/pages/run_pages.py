@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Study
 from fedfit_server.results import export, plots
 from fedfit_server.results.report import report
@@ -56,7 +57,7 @@ def show(request: Request, service: Service, id: str) -> Response:
         rounds = service.runs.rounds(id, traffic=False)
         figures = {}
         if any(round.progress for round in rounds):  # so the penalty suits the data
-            penalty = study.penalty_for((1,) if study.formula else (1, 1))
+            penalty = study.penalty_for(study.structure or structure_of((1, 1)))
             figures["convergence"] = plots.convergence(rounds, penalty is not None)
     return render(
         request,

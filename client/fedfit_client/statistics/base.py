@@ -1,0 +1,85 @@
+"""What a statistic must say."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from math import prod
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedfit_client.data.block import Block
+from fedfit_client.data.design import Design
+from fedfit_client.release import Release
+from fedfit_client.statistics.terms import Term
+from fedfit_common.errors import DataError, StudyError
+from fedfit_common.protocol.fitting import Point
+from fedfit_common.schema import Array, Indices
+
+MAX_COLUMNS = 4000
+
+
+class Statistic[Q: BaseModel](ABC):
+    """The answer to one question. It holds no rows, so that it can go to a cluster's workers."""
+
+    def __init__(self, question: Q, shape: tuple[int, ...]) -> None:
+        self.question, self.shape, self.width = question, shape, prod(shape)
+        for name, value in vars(question).items():
+            point = getattr(value, "key", value)
+            if isinstance(point, Point):
+                self.require(name, point.coef, self.width)
+        self.center: Array | None = getattr(question, "center", None)
+        if self.center is not None:
+            self.require("center", self.center, self.width)
+        self.check()
+
+    def check(self) -> None:  # noqa: B027
+        """Raises StudyError for a question that makes no sense."""
+
+    @property
+    def numbers(self) -> int:
+        """About how many the answer holds."""
+        return self.width
+
+    @abstractmethod
+    def answer(self, design: Design, disclose: bool) -> Release:
+        """With `disclose`, the release keeps every row weighting that its sums reveal."""
+
+    def require(self, name: str, array: Array, *shape: int) -> None:
+        if array.shape != shape:
+            raise StudyError(
+                f"{name} has shape {array.shape}, but the design has {self.width} columns"
+            )
+
+    def side(self, columns: Indices | None) -> int:
+        """Of a matrix on the intercept and these columns."""
+        columns = np.arange(self.width) if columns is None else columns
+        if columns.ndim != 1 or ((columns < 0) | (columns >= self.width)).any():
+            raise StudyError(f"columns must be a list of numbers from 0 to {self.width - 1}")
+        if len(columns) > MAX_COLUMNS:
+            raise StudyError(f"a Hessian has at most {MAX_COLUMNS} columns")
+        return 1 + len(columns)
+
+
+class RowSums[Q: BaseModel](Statistic[Q]):
+    """A statistic that adds over rows, and so over blocks and sites."""
+
+    @abstractmethod
+    def terms(self, block: Block, shift: Array) -> dict[str, Term]:
+        """Its sums by name, the one that tells most first."""
+
+    def rows(self, design: Design) -> Design:
+        return design
+
+    def answer(self, design: Design, disclose: bool) -> Release:
+        release = self.rows(design).total(partial(self._of_block, disclose))
+        if not all(np.isfinite(value).all() for value in release.sums.values()):
+            raise DataError("a sum is not finite: the estimate or the data is too large")
+        return release
+
+    def _of_block(self, disclose: bool, block: Block) -> Release:
+        shift = block.shift(self.center)
+        with np.errstate(all="ignore"):
+            terms = self.terms(block, shift)
+            sums = {name: term.over(block, shift) for name, term in terms.items()}
+            weights = [w for term in terms.values() for w in term.disclosed()] if disclose else []
+        return Release(sums, list({id(w): w for w in weights}.values()))

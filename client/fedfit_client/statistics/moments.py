@@ -1,0 +1,86 @@
+"""The sizes of columns, responses and residuals, from which a fit's start and settings follow."""
+
+import numpy as np
+
+from fedfit_client.data.block import Block
+from fedfit_client.statistics.base import RowSums
+from fedfit_client.statistics.terms import Special, Term, Total
+from fedfit_common.errors import StudyError
+from fedfit_common.protocol.fitting import STEPS, Lattice, Spread, Tails
+from fedfit_common.protocol.setup import Open
+from fedfit_common.schema import Array
+
+MAX_THRESHOLDS = 64
+_LARGEST_SUMMED = 1e40
+"""Keeps a fill value within what masks carry. The server asks again without such rows."""
+
+
+def _response(block: Block) -> Array:
+    y = block.y if block.offsets is None else block.y - block.offsets
+    return y.clip(-_LARGEST_SUMMED, _LARGEST_SUMMED) if block.largest > _LARGEST_SUMMED else y
+
+
+class MeanSums(RowSums[Open]):
+    def terms(self, block: Block, shift: Array) -> dict[str, Term]:
+        self.question.plan.study.families[0].check(block.y)
+        ones, size = np.ones(len(block.y)), np.abs(_response(block))
+        return {
+            "rows": Total(ones),
+            "x": Special(ones, lambda _: block.sums + len(ones) * block.origin),
+            "y": Total(block.y.clip(-_LARGEST_SUMMED, _LARGEST_SUMMED)),
+            "offset": Total(0 * ones if block.offsets is None else block.offsets),
+            "nonzero": Total(np.sign(size)),
+            "logs": Total(np.log(size + (size == 0))),
+        }
+
+
+class SpreadSums(RowSums[Spread]):
+    def terms(self, block: Block, shift: Array) -> dict[str, Term]:
+        y, ones = _response(block), np.ones(len(block.y))
+        low, high = self.question.within or (-np.inf, np.inf)
+        inside, r = ((low <= y) & (y <= high)).astype(np.float64), y - self.question.location
+        distance = np.abs(r)
+
+        def bounded() -> list[Array]:
+            """These sums multiply no covariate, so no gradient combines with them to isolate an
+            outlier. The risk is a search through many locations, and bounded weights show that."""
+            typical = np.median(distance) if len(distance) else 0
+            return [distance / np.maximum(distance + typical, 1e-300)]
+
+        squares = block.squares - shift * (2 * block.sums - len(y) * shift)
+        terms: dict[str, Term] = {
+            "y": Total(inside * np.sqrt(np.sqrt(np.sqrt(distance))), tells=bounded),
+            "x": Special(ones, lambda _: squares),
+        }
+        if self.question.within:
+            sums = {"rows": inside, "total": inside * y, "signs": inside * np.sign(r)}
+            terms |= {name: Total(weights, tells=list) for name, weights in sums.items()}
+        return terms
+
+
+class TailSums(RowSums[Tails]):
+    def check(self) -> None:
+        thresholds = self.question.thresholds
+        if (
+            thresholds.ndim != 1
+            or not 0 < len(thresholds) <= MAX_THRESHOLDS
+            or min(thresholds) <= 0
+        ):
+            raise StudyError(f"thresholds must be up to {MAX_THRESHOLDS} positive numbers")
+
+    def terms(self, block: Block, shift: Array) -> dict[str, Term]:
+        size = np.abs(block.residuals(self.question.at, shift))
+        weights = np.minimum(size / self.question.thresholds[:, None], 1) ** 2
+        # As for the spread: they multiply no covariate, and bounded weights show a search.
+        return {
+            "tails": Total(weights, tells=lambda: [size / (size + self.question.thresholds[0])])
+        }
+
+
+class LatticeSums(RowSums[Lattice]):
+    def terms(self, block: Block, shift: Array) -> dict[str, Term]:
+        def divides(step: float, y: Array) -> bool:
+            return bool((np.abs(y / step - np.rint(y / step)) < 1e-6).all())
+
+        off = [not (divides(step, block.y[:8]) and divides(step, block.y)) for step in STEPS]
+        return {"off": Special(np.ones(len(block.y)), lambda w: w.sum() * np.array(off))}
