@@ -14,7 +14,7 @@ from fedfit.experiments import beijing
 from fedfit.experiments.simulations import sparse
 from tests.methods.helpers import objective
 
-Peers = dict[str, tuple[str, str]]
+type Peers = dict[str, tuple[str, str]]
 """By title, a script and its first argument. The first peer that runs is the yardstick."""
 
 

@@ -39,7 +39,7 @@ from fedfit_server.service.records import (
 if TYPE_CHECKING:
     from fedfit.model import Model
 
-StudyLike = Study | dict[str, Any] | str | Path
+type StudyLike = Study | dict[str, Any] | str | Path
 
 
 def connect(

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from fedfit_common.paths import exists
+
 if TYPE_CHECKING:
     from fedfit_server.federation.links.in_process import LocalLink
     from fedfit_server.service.settings import Settings
@@ -86,7 +88,7 @@ def recover_admin(
     from fedfit_server.service.settings import Settings
 
     settings = Settings.load(config, state=state, database=database)
-    if not (settings.database or settings.state.is_dir()):
+    if not (settings.database or exists(settings.state)):
         raise SettingsError(f"no server has run in {settings.state}; set --state")
     print(Tokens(open_store(settings).tokens).create(name, "admin"))
 

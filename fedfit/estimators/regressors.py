@@ -7,7 +7,7 @@ from typing import Literal
 from fedfit.estimators.base import Alpha, Regressor
 from fedfit_common.study.options import PenaltyName
 
-Auto = float | Literal["auto"]
+type Auto = float | Literal["auto"]
 
 
 @dataclass(repr=False, eq=False)

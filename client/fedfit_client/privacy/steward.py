@@ -14,6 +14,7 @@ from fedfit_client.privacy.guards import exposure
 from fedfit_client.privacy.masks import Keyring
 from fedfit_client.privacy.state import FILE, State
 from fedfit_common.errors import SettingsError, StudyError
+from fedfit_common.paths import exists
 
 APPROVAL_DAYS = 90
 
@@ -98,7 +99,7 @@ class Steward:
 @contextmanager
 def steward(folder: Path) -> Iterator[Steward]:
     """For one command or one page: one thread at a time may use it."""
-    if not (folder / FILE).exists():
+    if not exists(folder / FILE):
         raise SettingsError(f"no site has run with the state folder {folder}; give --state")
     with closing(State(folder)) as state, closing(AuditLog(folder)) as audit:
         yield Steward(folder, state, audit)

@@ -10,6 +10,7 @@ from fedfit_client.privacy.audit import AuditLog
 from fedfit_client.service.credentials import SERVER_LABEL, Credentials, Enrolment, Token
 from fedfit_client.service.settings import SiteSettings
 from fedfit_common.errors import FedfitError, ServerError, SettingsError, Unavailable
+from fedfit_common.paths import exists
 from fedfit_common.protocol.service import ENROL_PATH, Enrol, Enrolled
 from fedfit_common.service.bearer import digest, new_token
 from fedfit_common.service.calling import Api
@@ -36,11 +37,11 @@ def enrol(settings: SiteSettings, credentials: Credentials, audit: AuditLog) -> 
 def _invitation(settings: SiteSettings, wait: bool) -> str:
     if settings.invitation or not (file := settings.invitation_file):
         return (settings.invitation or "").strip()
-    if wait and not file.exists():
+    if wait and not exists(file):
         log.info("waiting for the invitation", extra={"file": file})
-        while not file.exists():
+        while not exists(file):
             time.sleep(0.1)
-    return file.read_text("utf-8").strip() if file.exists() else ""
+    return file.read_text("utf-8").strip() if exists(file) else ""
 
 
 def _apply(

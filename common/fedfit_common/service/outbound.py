@@ -21,9 +21,12 @@ _EXPIRED, _NOT_YET_VALID = 10, 9  # OpenSSL's X509_V_ERR codes
 def _trust(ca: Path | None) -> ssl.SSLContext:
     """Loading the public authorities is slow, so all peers share the result."""
     try:
-        return ssl.create_default_context(cafile=ca) if ca else httpx.create_ssl_context()
+        context = ssl.create_default_context(cafile=ca) if ca else httpx.create_ssl_context()
     except OSError as error:
         raise SettingsError(f"{ca} is not a readable PEM certificate: {error}") from None
+    # Or an authority made with plain openssl commands is refused, for want of a key usage.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 class Peer:

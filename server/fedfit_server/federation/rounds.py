@@ -10,7 +10,7 @@ from fedfit_common.errors import Rule
 from fedfit_common.protocol.envelope import Facts, Sums
 from fedfit_common.schema import Schema
 
-Phase = Literal["setup", "tuning", "fit", "inference"]
+type Phase = Literal["setup", "tuning", "fit", "inference"]
 
 
 class Totals(Schema):

@@ -22,11 +22,11 @@ class _Line:
         stated = socket.headers.get(MAX_BODY_HEADER, "")
         self.max_body = int(stated) if stated.isdecimal() else 0
         self.loop = asyncio.get_running_loop()
-        self.outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self.outbox = asyncio.Queue[bytes]()
         self.calls: dict[int, Call[Any]] = {}
 
     def hang_up(self) -> None:
-        self.loop.call_soon_threadsafe(self.outbox.put_nowait, None)
+        self.loop.call_soon_threadsafe(self.outbox.shutdown)
 
 
 class DialledLink(NetworkLink):
@@ -55,8 +55,9 @@ class DialledLink(NetworkLink):
         reader = asyncio.create_task(self._read(socket, line))
         try:
             with suppress(WebSocketDisconnect, RuntimeError):  # Starlette's, once it has closed
-                while frame := await line.outbox.get():
-                    await socket.send_bytes(frame)
+                with suppress(asyncio.QueueShutDown):
+                    while True:
+                        await socket.send_bytes(await line.outbox.get())
                 await socket.close()
         finally:
             reader.cancel()
@@ -86,7 +87,8 @@ class DialledLink(NetworkLink):
         line.calls = {n: other for n, other in line.calls.items() if not other.future.done()}
         number = next(self._numbers) % 2**32
         line.calls[number] = call
-        line.outbox.put_nowait(FRAME.pack(number, call.operation) + call.body)
+        with suppress(asyncio.QueueShutDown):  # `attend` is about to fail all its calls
+            line.outbox.put_nowait(FRAME.pack(number, call.operation) + call.body)
 
     async def _read(self, socket: WebSocket, line: _Line) -> None:
         """Until the connection ends, or carries something that is no frame."""
@@ -96,4 +98,4 @@ class DialledLink(NetworkLink):
                 if call := line.calls.pop(number, None):
                     self._receive(call, status, frame[FRAME.size :])
         finally:
-            line.outbox.put_nowait(None)
+            line.outbox.shutdown()
