@@ -23,6 +23,12 @@ def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:
         sources = list(data) if isinstance(data, list | tuple | Iterator) else [data]
         data = dict(zip(_names(sources), sources, strict=True))
     sites = {str(name): read(source) for name, source in data.items()}
+    first: dict[str, str] = {}
+    for name, dataset in sites.items():
+        if (other := first.setdefault(dataset.version, name)) != name:
+            raise DataError(
+                f"sites {other} and {name} hold the same data, whose rows would count twice"
+            )
     if split_by is None:
         return sites
     return {

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from fedfit.local import federate, fit_local
-from fedfit_client.data.loading import from_frame
+from fedfit_client.data.loading import from_frame, load
+from fedfit_client.privacy.policy import Policy
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.agreement import agree
 
@@ -28,6 +29,19 @@ def sites(*data):
     """Sites a, b, c and so on, from data frames or data sets."""
     datasets = [from_frame(d) if isinstance(d, pd.DataFrame | dict) else d for d in data]
     return dict(zip("abcdefgh", datasets, strict=False))
+
+
+def saved(frame, folder, name="data.csv", **settings):
+    write = {"csv": frame.to_csv, "parquet": frame.to_parquet, "xlsx": frame.to_excel}
+    write[name.rpartition(".")[2]](folder / name, index=False)
+    return load(folder / name, **settings)
+
+
+def as_sites(frame, way, folder):
+    """Files and a policy, for a fit that is "pooled", "split" or "guarded"."""
+    parts = [frame] if way == "pooled" else [frame[::2], frame[1::2]]
+    files = [saved(part, folder, f"{number}.csv") for number, part in enumerate(parts)]
+    return files, Policy() if way == "guarded" else None
 
 
 def planned(*data, policy=None, **settings):

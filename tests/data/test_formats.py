@@ -202,8 +202,8 @@ def test_a_labelled_code_among_measurements_is_not_taken_for_one(tmp_path):
     pyreadstat.write_sav(frame, path, variable_value_labels={"age": LABELS["age"]})
     with pytest.raises(DataError, match="'age'"):
         fitted(load(path), formula=FORMULA)
-    for missing in "Unknown", "99":
-        assert_fits(load(path, missing=[missing]), STAYS[~FIRST])
+    assert_fits(load(path, missing=["Unknown"]), STAYS[~FIRST])
+    assert_fits(load(path, missing=["99"]), STAYS[~FIRST & (STAYS.weight != 99)])
 
 
 @pytest.mark.parametrize("suffix", ["sav", "dta", "xpt", "sas7bdat"])

@@ -138,7 +138,7 @@ def test_a_query_cannot_change_a_sqlite_file(tmp_path):
         ("y;x\n1;1,5\n2;2.5\n", "'x' has numbers whose decimal mark is unclear"),
         ("y,x\n1,5\n2,<3\n3,7\n", "'x' has cells that are not plain numbers"),
         ("y,x\n1,71 kg\n2,80 kg\n", "'x' has cells that are not plain numbers"),
-        ("y,x\n1,01/02/2024\n2,03/02/2024\n", "'x' has cells that are not plain numbers"),
+        ("y,x\n1,01/02/2024\n2,03/02/2024\n", "'x' has dates in which day and month"),
         ("y,x\n1,2024-02-01\n2,2024-02-03\n", "'x' holds dates"),
         ("y,x\n1,5\ny,x\n2,6\n", "'y' has cells that are not plain numbers"),
         ("y,x,x\n1,2,3\n", "2 columns are named 'x'"),

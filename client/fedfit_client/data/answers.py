@@ -12,6 +12,7 @@ from fedfit_client.data.dataset import UNGUARDED, Limits, RowSet, TableRelease
 from fedfit_client.data.rows import level_index
 from fedfit_client.data.table import Table
 from fedfit_common.errors import DataError, StudyError
+from fedfit_common.labels import finder
 from fedfit_common.protocol.setup import Describe, Surveyed, TableQuestion
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
@@ -30,6 +31,7 @@ class _Teller:
         self.table, self.study, self.limits = table, question.study, limits
         self.agreed = question.rest is not None or not self.study.uses_rest
         self.rest = roles.rest(table, self.study) if question.rest is None else question.rest
+        self.roles = self.study.roles(self.rest)
         self.cohort = cohort.select(table, self.study, self.rest)
         self.usable = self.cohort.usable
         self.few = self.cohort.size(self.usable) < limits.min_count
@@ -40,7 +42,7 @@ class _Teller:
         for column, found in self.cohort.levels.items():
             if len(found) <= self.limits.max_levels:
                 levels[column] = () if self.few else tuple(found)
-            elif self.study.has_model:
+            elif self.study.has_model and column not in self.roles.compared:
                 raise self.table.error(
                     f"column {column!r} has more than {self.limits.max_levels} levels, "
                     "which is the most that this site lists"
@@ -54,8 +56,9 @@ class _Teller:
             absent=tuple(c for c in formula.named if not self.table.find(c)) if formula else (),
             minimum=self.limits.min_count,
             few=self.few,
+            patterns={} if self.few else self.cohort.census.patterns(self.limits.min_count),
             gaps=+self.cohort.gaps if own_data else {},
-            unmet=tuple(sorted(self.cohort.unmet)) if own_data else (),
+            unmet=tuple(self.cohort.census.unmet) if own_data else (),
         )
         lost = ~self.usable
         if self.study.matrix:  # a stray row does not make its observation incomplete
@@ -70,7 +73,7 @@ class _Teller:
     def _means(self, variables: list[str]) -> dict[str, list[float]]:
         """Zero for a column that is not filled, so that all sites' sums have one shape."""
         types = self.cohort.selection.types
-        filled = [c for c in self.study.fillable(self.rest) if types[c].kind == "number"]
+        filled = [c for c in self.roles.fillable if types[c].kind == "number"]
         sums = {}
         for column, values in self._columns(filled, {}):
             if (rare := self._rare(values)).any():  # the total would be those patients' values
@@ -86,8 +89,7 @@ class _Teller:
             starmap(self._listed, question.levels.items())
         ):
             raise StudyError("only the study's own numbers, and whole factors, can be described")
-        for column in question.centers:
-            roles.require(self.table, self.cohort.selection, column, ["number", "empty"])
+        roles.require(self.table, self.cohort.selection, question.centers, ["number", "empty"])
         self.few &= self.limits.min_count > 1  # with no minimum, a zero is a count like any other
         moments, missing, counts = [], [], []
         for column, values in self._columns(columns, question.levels):
@@ -125,7 +127,8 @@ class _Teller:
         key, own = self.study.level_key(column), self.cohort.levels.get(column)
         if own is None or len(own) > self.limits.max_levels:
             return False
-        return self.few or {*map(key, own)} <= {*map(key, asked)}
+        places = set(map(finder(asked, key), own))
+        return self.few or (-1 not in places and len(places) == len({*map(key, own)}))
 
     def _small(self, rows: np.ndarray) -> bool:
         return 0 < self.cohort.size(rows) < self.limits.min_count
@@ -177,7 +180,7 @@ class _Teller:
         step = max(_CELLS // max(len(self.usable), 1), 1)
         for start in range(0, len(columns), step):
             some = columns[start : start + step]
-            selection = self.table.select([*some, *self.study.criteria])
+            selection = self.cohort.selection.only([*some, *self.study.criteria])
             chunks = self.table.scan(selection, partial(_values, self.study, some, levels))
             yield from zip(some, map(np.concatenate, zip(*chunks, strict=True)), strict=True)
 

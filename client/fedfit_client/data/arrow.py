@@ -18,9 +18,22 @@ def array(values: np.ndarray) -> pa.Array:
 
 def texts(values: Iterable[str]) -> pa.Array:
     encoded = [value.encode() for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return joined(np.fromiter(map(len, encoded), np.int32), b"".join(encoded))
+
+
+def joined(lengths: np.ndarray, data: bytes) -> pa.Array:
+    """Texts of these lengths, which follow one another in `data`."""
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(lengths), buffers)
+
+
+def characters(text: pa.Array) -> tuple[np.ndarray, bytes]:
+    """Where each text starts and the last ends, and all their bytes."""
+    _, starts, data = text.buffers()
+    offsets = np.frombuffer(starts, np.int32, len(text) + 1, 4 * text.offset)
+    return offsets - offsets[0], bytes(memoryview(data or b"")[offsets[0] : offsets[-1]])
 
 
 def vector(cells: pa.Array, null: float = 0) -> np.ndarray:

@@ -17,10 +17,8 @@ def build(table: Table, plan: Plan, site: str) -> Design:
         raise table.error("it is a table, so the study needs a formula or a [matrix]")
     chosen = cohort.select(table, study, plan.rest)
     selection, coder = chosen.selection, Coder(plan, site)
-    compared = study.only_compared(plan.rest)
-    for column in study.variables(plan.rest):
-        if column not in plan.levels and column not in compared:
-            roles.require(table, selection, column, ["number"])
+    numbers = {*study.variables(plan.rest)} - {*plan.levels, *study.roles(plan.rest).compared}
+    roles.require(table, selection, sorted(numbers), ["number"])
     ids, patients = chosen.members(chosen.usable)
     rows = chosen.ids[chosen.usable] if study.matrix else ids
     del chosen  # its vectors are as long as the design

@@ -1,5 +1,10 @@
-"""A column's cells within one chunk: Arrow floats where that is beyond doubt, else text."""
+"""A column's cells within one chunk, which are of three forms.
 
+Typed numbers are floats. Text that is numbers beyond doubt is a struct of each `number` and, where
+its shortest form would differ, its `spelling`. All else is text.
+"""
+
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -9,36 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedfit_client.data import arrow
-from fedfit_common.labels import EXACT_INTEGERS, ISO_DATE, label
+from fedfit_common.labels import EXACT_INTEGERS, NUMBER, is_number, label
 from fedfit_common.schema import Array, Indices
 
 MIDNIGHT = r"[ T]00:00:00(\.0+)?$"
+GAP = r"[ \x{a0}\x{2009}\x{202f}'’]"
+THOUSANDS = r"[-+−]?[1-9]\d{0,2}[%s]\d{3}"
+"""A number whose mark may be a decimal one, or part thousands."""
 
-_GAP = r"[ \x{a0}\x{2009}\x{202f}'’]"
-_DIGITS = rf"(?:\d+|\d{{1,3}}(?:{_GAP}\d{{3}})+)"
-_SIGN, _EXPONENT, _LEADING = "[-+−]?", r"(?:[eE][-+]?\d+)?", r"[1-9]\d{0,2}"
-
-
-def _decimal(mark: str, group: str) -> str:
-    grouped = rf"{_LEADING}(?:[{group}]\d{{3}})+(?:[{mark}]\d+)?"
-    return rf"{_SIGN}(?:{_DIGITS}[{mark}]\d*|[{mark}]\d+|{grouped}){_EXPONENT}"
-
-
-# A cell has the first style that fits. A mark with "?" may also part thousands.
-_STYLES = {
-    "whole": rf"{_SIGN}(?:{_DIGITS}{_EXPONENT}|(?i:inf|infinity))",
-    ".?": rf"{_SIGN}{_LEADING}\.\d{{3}}",
-    ",?": rf"{_SIGN}{_LEADING},\d{{3}}",
-    ".": _decimal(".", ","),
-    ",": _decimal(",", "."),
-    "date": ISO_DATE,
-    "dressed": r"[<>≤≥~=(']?\s?[-+−]?\p{Sc}?\s?\pN[\pN.,]*\s?(?:[\pL\p{Sc}%°/]{0,6}[²³2)]?|-)"
-    r"|\pN+[-/.:]\pN+[-/.:]\pN+(?: .*)?",
-    "text": "(?s:.*)",
-}
-
-type Styles = dict[str, tuple[int, str]]
-"""For each style that a column has, the row and text of its first cell."""
+_CODE = r"0\d.*"
+_LONGEST_CODE = 17
+"""A longer cell with a point is a measurement, whose spelling is not worth its room."""
 
 
 class Labels(NamedTuple):
@@ -51,38 +37,86 @@ class Labels(NamedTuple):
         """For each row, the value that goes with its name."""
         return np.array([*values, missing])[self.codes]
 
+    def text(self) -> pa.Array:
+        """With an empty text where a row has no level."""
+        return arrow.texts([*self.names, ""]).take(arrow.array(self.codes % (len(self.names) + 1)))
 
-@cache
-def _markers(missing: tuple[str, ...]) -> pa.Array:
-    return arrow.texts(["", *missing])
+
+def is_typed(cells: pa.Array) -> bool:
+    return bool(pa.types.is_floating(cells.type))
+
+
+def is_text(cells: pa.Array) -> bool:
+    return not is_typed(cells) and not pa.types.is_struct(cells.type)
+
+
+def spelling(cells: pa.Array) -> pa.Array | None:
+    """Of numbers read from text, if any has its own. Empty for the others."""
+    if pa.types.is_struct(cells.type) and cells.type.num_fields > 1:
+        return cells.field("spelling")
+    return None
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
 def tidy(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    """Trim, mark missing cells as null, and turn plain numbers into floats."""
+    """Trim, mark missing cells as null, and parse plain numbers."""
     if pa.types.is_dictionary(cells.type):
         return tidy(cells.dictionary, missing).take(cells.indices)
     if pa.types.is_duration(cells.type):  # as a bare number, its unit would be a silent guess
         unit, gap = arrow.texts([cells.type.unit, " "])
         return pc.binary_join_element_wise(cells.cast(pa.string()), unit, gap)
-    if pa.types.is_float32(cells.type):  # widened, its 0.1 would no longer equal 0.1
-        return arrow.nullify(cells, cells.is_nan())
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
-        floats = cells.cast(pa.float64(), safe=False)
+        # Widened, a float32's 0.1 would no longer equal 0.1.
+        floats = cells if pa.types.is_float32(cells.type) else cells.cast(pa.float64(), safe=False)
         if pa.types.is_floating(cells.type) or _exact(floats):
-            return arrow.nullify(floats, floats.is_nan())
+            return without(arrow.nullify(floats, floats.is_nan()), sentinels(missing))
     text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if pa.types.is_timestamp(cells.type):
-        return pc.replace_substring_regex(text, MIDNIGHT, "")
+        text = pc.replace_substring_regex(text, MIDNIGHT, "")
     text = arrow.nullify(text, pc.is_in(text, _markers(missing)))
     try:
         text[:32].cast(pa.float64())  # a cast that fails is slow, so try a few cells first
         floats = text.cast(pa.float64())
     except pa.ArrowInvalid:
         return text
-    dotted = text.filter(pc.match_substring(text, "."))[:200]
-    in_doubt = len(dotted) and not _matches(dotted, ".?").false_count
     # A NaN here was spelt in a way that does not mean missing, such as the name Nan.
-    return floats if _exact(floats) and not in_doubt and not floats.is_nan().true_count else text
+    if not _exact(floats) or floats.is_nan().true_count or _in_doubt(text):
+        return text
+    return without(_spelt(floats, text), sentinels(missing))
+
+
+@cache
+def sentinels(missing: tuple[str, ...]) -> tuple[float, ...]:
+    """The numbers that mean a missing value."""
+    numbers = (re.sub(r",(?!\d{3}$)", ".", text) for text in missing)
+    return tuple(float(text) for text in numbers if is_number(text) and not re.match(_CODE, text))
+
+
+@cache
+def _markers(missing: tuple[str, ...]) -> pa.Array:
+    """Among text, -99.0 is -99 too. But -99.000 waits until the decimal mark is known."""
+    padded = (f"{number:.{d}f}" for number in sentinels(missing) for d in (0, 1, 2, 4, 5, 6))
+    same = [text for text in padded if float(text) in sentinels(missing)]
+    return arrow.texts(["", *missing, *same, *(text.replace(".", ",") for text in same)])
+
+
+def without(cells: pa.Array, values: tuple[float, ...], decimal: str = ".") -> pa.Array:
+    """Null where a cell is one of these numbers, unless it is a code such as 099."""
+    if not values:
+        return cells
+    found = np.isin(numbers(cells, decimal), rounded(values, cells))
+    if (spelt := cells if is_text(cells) else spelling(cells)) is not None and found.any():
+        found &= ~arrow.vector(matches(spelt, _CODE))
+    return arrow.nullify(cells, arrow.array(found.view(np.uint8)).cast(pa.bool_()))
+
+
+def rounded(values: Sequence[float], cells: pa.Array) -> Array:
+    """As these cells would hold them."""
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float32 if pa.types.is_float32(cells.type) else np.float64)
 
 
 def _exact(floats: pa.Array) -> bool:
@@ -90,45 +124,104 @@ def _exact(floats: pa.Array) -> bool:
     return bool((pc.max(pc.abs(floats)).as_py() or 0) < EXACT_INTEGERS)
 
 
-def _matches(text: pa.Array, style: str) -> pa.Array:
-    return pc.match_substring_regex(text, f"^(?:{_STYLES[style]})$")
+def _in_doubt(text: pa.Array) -> bool:
+    """Whether its first points may all part thousands."""
+    for some in (text[:200], text) if b"." in arrow.characters(text)[1] else ():
+        dotted = some.filter(pc.match_substring(some, "."))[:200]
+        if matches(dotted, THOUSANDS % ".").false_count:
+            return False
+        if some is text:
+            return len(dotted) > 0
+    return False
 
 
-def styles(cells: pa.Array, ids: Indices) -> Styles:
-    found: Styles = {}
-    if pa.types.is_floating(cells.type):
-        values = numbers(cells, ".")
-        for style, has in ("whole", ~np.isnan(values)), (".", values > np.floor(values)):
-            if has.any():
-                found[style] = int(ids[has.argmax()]), label(values[has.argmax()])
-        return found
-    left = cells.unique().drop_null()
-    for style in _STYLES:
-        has = _matches(left, style)
-        if has.true_count:
-            first = left.filter(has)[0]
-            found[style] = int(ids[cells.index(first).as_py()]), first.as_py()
-            left = left.filter(pc.invert(has))
-    return found
+def _spelt(floats: pa.Array, text: pa.Array) -> pa.Array:
+    """Looks at the ends of each cell only, so it keeps a few spellings that it need not."""
+    offsets, data = arrow.characters(text)
+    lengths, chars = np.diff(offsets), np.frombuffer(data + b"\0\0", np.uint8)
+    starts = offsets[:-1] + (chars[offsets[:-1]] == ord("-"))
+    first, last, values = chars[starts], chars[offsets[1:] - 1], arrow.vector(floats)
+    odd = first < ord("0")  # +1 and .5
+    odd |= (first == ord("0")) & (lengths > 1) & (chars[starts + 1] != ord("."))
+    for letter in "eE":
+        if letter.encode() in data and lengths.min() <= _LONGEST_CODE:
+            odd |= arrow.vector(pc.match_substring(text, letter))
+    if b"." in data:
+        odd |= (last <= ord("0")) | ((np.abs(values) < 1e-4) & (values != 0))
+        odd &= lengths <= _LONGEST_CODE
+    gaps, fields = floats.is_null() if floats.null_count else None, {"number": floats}
+    if gaps is not None:
+        odd &= ~arrow.vector(gaps)
+    if odd.any():
+        kept = arrow.characters(text.take(arrow.array(odd.nonzero()[0])))[1]
+        fields["spelling"] = arrow.joined(lengths * odd, kept)
+    return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=gaps)
+
+
+def _floats(cells: pa.Array) -> pa.Array:
+    return cells if is_typed(cells) else cells.flatten()[0]
+
+
+def _plain(text: pa.Array, decimal: str) -> pa.Array:
+    """With a decimal point, and nothing between thousands."""
+    group = "," if decimal == "." else r"\."
+    text = pc.replace_substring_regex(text, f"{group}|{GAP}", "")
+    return pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
 
 
 def numbers(cells: pa.Array, decimal: str) -> Array:
     """NaN where a cell is missing."""
-    if not pa.types.is_floating(cells.type):
-        group = "," if decimal == "." else r"\."
-        cells = pc.replace_substring_regex(cells, f"{group}|{_GAP}", "")
-        cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
-    return arrow.vector(cells.cast(pa.float64()), np.nan)
+    values = _plain(cells, decimal) if is_text(cells) else _floats(cells)
+    return arrow.vector(values.cast(pa.float64()), np.nan)
 
 
-def labels(cells: pa.Array, decimal: str | None) -> Labels:
-    """`decimal` is given for a column of numbers, so that "1,5" and "1.50" are one level."""
-    coded = cells.dictionary_encode()
-    values = coded.dictionary.to_pylist()
+def as_text(cells: pa.Array) -> pa.Array:
+    if is_text(cells):
+        return cells
+    coded, own = _floats(cells).dictionary_encode(), spelling(cells)
+    values = coded.dictionary  # Arrow would write a long whole number with an exponent
+    whole = values.cast(pa.int64(), safe=False)
+    is_whole = pc.equal(whole.cast(values.type, safe=False), values)
+    text = pc.if_else(is_whole, whole.cast(pa.string()), values.cast(pa.string()))
+    text = text.take(coded.indices)
+    if own is None:
+        return text
+    return pc.if_else(pc.and_(pc.binary_length(own).cast(pa.bool_()), text.is_valid()), own, text)
+
+
+def concatenate(pieces: list[pa.Array], decimal: str) -> pa.Array:
+    """Chunks of one column, in the form that all of them can take."""
+    if any(spelling(piece) is not None for piece in pieces) and not any(map(is_text, pieces)):
+        pieces = list(map(_with_spelling, pieces))
+    if len({piece.type for piece in pieces}) > 1 or is_text(pieces[0]):
+        marked = (
+            p if is_text(p) else pc.replace_substring(as_text(p), ".", decimal) for p in pieces
+        )
+        pieces = [piece.cast(pa.large_string()) for piece in marked]
+    return pa.concat_arrays(pieces)
+
+
+def _with_spelling(cells: pa.Array) -> pa.Array:
+    if spelling(cells) is not None:
+        return cells
+    fields = [_floats(cells).cast(pa.float64()), arrow.joined(np.zeros(len(cells), int), b"")]
+    return pa.StructArray.from_arrays(fields, ["number", "spelling"], mask=cells.is_null())
+
+
+def labels(cells: pa.Array, decimal: str | None = None) -> Labels:
+    """`decimal` is given for a column of numbers, so that 1,50 is 1.50 at every site."""
+    plain = not is_text(cells) and spelling(cells) is None
+    coded = (_floats(cells) if plain else as_text(cells)).dictionary_encode()
+    values = coded.dictionary
+    values = (_plain(values, decimal) if decimal and is_text(cells) else values).to_pylist()
     if pa.types.is_float32(cells.type):
         values = [float(str(np.float32(value))) for value in values]
-    elif decimal is not None:
-        parsed = numbers(coded.dictionary, decimal).tolist()
-        values = [x if abs(x) < EXACT_INTEGERS else v for v, x in zip(values, parsed, strict=True)]
-    codes = arrow.vector(coded.indices.cast(pa.int64()), -1)
-    return Labels(codes, [label(value) for value in values])
+    return Labels(arrow.vector(coded.indices.cast(pa.int64()), -1), [*map(label, values)])
+
+
+def has_twins(texts: list[pa.Array], decimal: str) -> bool:
+    """Whether two of these texts spell one number, as 042 and 42 do."""
+    text = pa.chunked_array([piece.cast(pa.large_string()) for piece in texts]).unique()
+    text = pc.replace_substring(text, decimal, ".").unique()
+    values = arrow.vector(text.filter(matches(text, NUMBER)).cast(pa.float64()))
+    return bool((np.diff(np.sort(values[np.abs(values) < EXACT_INTEGERS])) == 0).any())

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,9 @@ import pyarrow as pa
 
 from fedfit_client.data import arrow, cells
 from fedfit_client.data.kinds import ColumnType
+from fedfit_common import dates
+from fedfit_common.errors import DataError
+from fedfit_common.labels import canonical
 from fedfit_common.schema import Array, Indices
 
 type Batch = tuple[Indices, dict[str, pa.Array]]
@@ -58,16 +62,35 @@ class Chunk:
     def numbers(self, name: str) -> Array:
         return cells.numbers(self.columns[name], self.types[name].decimal)
 
-    def labels(self, name: str) -> cells.Labels:
+    def written(self, name: str) -> cells.Labels:
+        """The labels, with dates left as the source writes them."""
         type = self.types[name]
         return cells.labels(self.columns[name], type.decimal if type.kind == "number" else None)
 
+    def labels(self, name: str) -> cells.Labels:
+        """Dates are written as 2024-12-31. Times with a zone are in UTC."""
+        codes, names = self.written(name)
+        if self.types[name].kind == "date":
+            names = [dates.written(dates.in_utc(moment)) for moment in self.moments(name, names)]
+        return cells.Labels(codes, names)
+
+    def moments(self, name: str, texts: list[str]) -> Iterator[datetime]:
+        for text in texts:
+            try:
+                yield dates.parse(text, self.types[name].day_first)
+            except ValueError:
+                message = f"column {name!r} has a date or time that does not exist"
+                raise DataError(message, f"It is {text!r}.") from None
+
     def codes(self, *names: str) -> Indices:
-        """For each row, a hash of its labels in these columns that is the same in every run."""
+        """For each row, a hash of its labels in these columns that is the same in every run.
+
+        Spelling counts only where it tells labels apart, so 007 is the patient 7 of a later export.
+        """
         codes = np.zeros(len(self.ids), np.int64)
         for name in names:
-            labels = self.labels(name)
-            hashes = labels.spread([_hash(text) for text in labels.names], 0)
+            labels, key = self.written(name), str if self.types[name].has_twins else canonical
+            hashes = labels.spread([_hash(key(text)) for text in labels.names], 0)
             codes = (codes * 0x5851F42D4C957F2D + hashes) % _CODES
         return codes
 
@@ -85,4 +108,8 @@ class Selection:
 
     def chunks(self, part: Part) -> Iterator[Chunk]:
         for ids, columns in part.read(list(dict.fromkeys(self.keys.values()))):
-            yield Chunk(ids, {name: columns[key] for name, key in self.keys.items()}, self.types)
+            named = {name: self.types[name].known(columns[key]) for name, key in self.keys.items()}
+            yield Chunk(ids, named, self.types)
+
+    def only(self, names: Sequence[str]) -> Selection:
+        return replace(self, keys={name: self.keys[name] for name in names})

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from fedfit_client.data import criteria, roles
+from fedfit_client.data.census import Census
 from fedfit_client.data.chunk import PATIENT, Chunk, Selection
 from fedfit_client.data.design import distinct
 from fedfit_client.data.table import Table
@@ -31,8 +32,7 @@ class Cohort:
     """Among the usable rows. Cut short once there are more than MAX_LEVELS."""
     gaps: Counter[str]
     """For each column that a row needs, how many rows lack it."""
-    unmet: set[tuple[str, str]]
-    """The columns and labels in the criteria that no row of the table has."""
+    census: Census
 
     def size(self, rows: np.ndarray) -> int:
         """How many patients, or else observations, these rows are."""
@@ -50,33 +50,29 @@ class Cohort:
 class _Piece:
     vectors: dict[str, np.ndarray]
     levels: dict[str, set[str]]
-    filled: set[str]
     gaps: dict[str, int]
-    unmet: set[tuple[str, str]]
+    census: Census
 
 
 def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
-    keys = study.matrix.observation if study.matrix else ()
-    selection = table.select(study.touches(rest), set(keys) - set(study.criteria))
-    factors = roles.check(table, selection, study, rest)
-    variables = study.variables(rest) if study.has_model else []
-    needed = [*variables, *study.labelled(rest)]
-    if study.fills_gaps and study.has_model:
-        filled = set(study.fillable(rest)) - set(factors)
-        needed = [column for column in needed if column not in filled]
+    selection = roles.select(table, study, rest, study.touches(rest))
+    factors, role = roles.check(table, selection, study, rest), study.roles(rest)
+    used = role.columns if study.has_model else []
+    filled = set(role.fillable) - set(factors) if study.fills_gaps else set()
+    needed = [column for column in used if column not in filled]
+    texts = {
+        (c.column, v.text) for c in study.comparisons(rest) for v in c.values if v.kind == "text"
+    }
 
-    pieces, levels, filled = [], {factor: set[str]() for factor in factors}, set[str]()
-    gaps, unmet = Counter[str](), []
-    for piece in table.scan(selection, partial(_piece, study, needed, factors)):
+    pieces, levels = [], {factor: set[str]() for factor in factors}
+    gaps, census = Counter[str](), Census()
+    for piece in table.scan(selection, partial(_piece, study, needed, factors, texts)):
         gaps.update(piece.gaps)
-        unmet.append(piece.unmet)
+        census.add(piece.census)
         pieces.append(piece.vectors)
-        filled |= piece.filled
         for factor, found in levels.items():
             found |= piece.levels[factor] if len(found) <= MAX_LEVELS else set()
-    roles.require_filled(table, [column for column in variables if column not in filled])
-    if table.patient is not None and PATIENT not in filled:
-        raise table.error("the patient id column is wholly empty")
+    census.check(table, study, used)
 
     vectors = {key: np.concatenate([piece.pop(key) for piece in pieces]) for key in [*pieces[0]]}
     ids, usable = vectors["ids"], vectors["usable"]
@@ -88,14 +84,17 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
         for factor, found in levels.items()
     }
     observations, patients = vectors.get("observations", ids), vectors.get("patients")
-    return Cohort(
-        selection, ids, usable, observations, patients, named, gaps, set.intersection(*unmet)
-    )
+    return Cohort(selection, ids, usable, observations, patients, named, gaps, census)
 
 
-def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: Chunk) -> _Piece:
-    filled = {column for column, cells in chunk.columns.items() if cells.null_count < len(cells)}
-    unmet, chunk = criteria.unmet(study, chunk), criteria.eligible(study, chunk)
+def _piece(
+    study: Study,
+    needed: Sequence[str],
+    factors: Sequence[str],
+    named: set[tuple[str, str]],
+    chunk: Chunk,
+) -> _Piece:
+    census, chunk = Census.of(study, named, chunk), criteria.eligible(study, chunk)
     gaps = {column: chunk.columns[column].null_count for column in needed}
     clustered = [PATIENT] if PATIENT in chunk.columns else []
     vectors = {"ids": chunk.ids, "usable": complete(chunk, [*needed, *clustered])}
@@ -103,7 +102,7 @@ def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: C
     if clustered:
         vectors["patients"] = chunk.codes(PATIENT)
     if matrix := study.matrix:
-        placed = vectors["placed"] = complete(chunk, [*study.labelled(), *clustered])
+        placed = vectors["placed"] = complete(chunk, [matrix.rows, *matrix.observation, *clustered])
         vectors["observations"] = chunk.codes(*matrix.observation)
         vectors["places"] = chunk.codes(*matrix.observation, matrix.rows)
     levels = {}
@@ -111,7 +110,7 @@ def _piece(study: Study, needed: Sequence[str], factors: Sequence[str], chunk: C
         codes, names = chunk.labels(factor)
         used = np.unique(codes[placed & (codes >= 0)])[: 2 * MAX_LEVELS]
         levels[factor] = {names[code] for code in used}
-    return _Piece(vectors, levels, filled, gaps, unmet)
+    return _Piece(vectors, levels, gaps, census)
 
 
 def complete(chunk: Chunk, columns: Sequence[str]) -> np.ndarray:

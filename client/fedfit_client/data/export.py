@@ -1,17 +1,20 @@
 """What every reader returns, and the one step from there to a table."""
 
+import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 
 from fedfit_client.data import cells, totals
 from fedfit_client.data.chunk import Batch, Part
+from fedfit_client.data.kinds import Types
+from fedfit_client.data.mending import mend
 from fedfit_client.data.source import Source
 from fedfit_client.data.storage import SPOOL_MEMORY, store
-from fedfit_client.data.table import Table
+from fedfit_client.data.table import Table, scan_columns
 from fedfit_common.errors import DataError
 from fedfit_common.labels import clean, label
 
@@ -52,19 +55,17 @@ def to_table(name: str, export: Export, source: Source) -> Table:
         from fedfit_client.data.cluster import Cluster
 
         cluster = Cluster(source.scheduler)
-    build = partial(
-        Table.of,
-        name,
-        names=names,
-        source=source,
-        point_is_usual=export.point_is_usual,
-        cluster=cluster,
-        categorical={clean(key): [*map(label, levels)] for key, levels in export.factors.items()},
-    )
-    table = build(parts, contents=digest)
-    if export.may_have_totals and totals.must_drop(table, list(names), source):
-        return build(totals.without_last_row(parts, list(names)), contents=f"{digest} less totals")
-    return table
+    if not parts:
+        raise DataError("there are no data rows")
+    keys, names = list(names), {key: name for key, name in names.items() if name}
+    types = Types(keys, partial(scan_columns, parts, cluster), source, export.point_is_usual)
+    declared = {clean(column): [*map(label, own)] for column, own in export.factors.items()}
+    factors = {key: declared[name] for key, name in names.items() if name in declared}
+    table = Table(name, "", parts, names, types, source.memory, cluster, factors)
+    if export.may_have_totals and totals.must_drop(table, keys, source):
+        table, digest = table.over(totals.without_last_row(parts, keys)), f"{digest} less totals"
+    identity = repr((digest, names, source.decimal, source.missing)) + source.mends
+    return replace(mend(table, source), version=hashlib.sha256(identity.encode()).hexdigest()[:16])
 
 
 def _tidy(column: pa.Array, source: Source) -> pa.Array:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedfit_client.data import roles
 from fedfit_client.data.chunk import Chunk, Selection
 from fedfit_client.data.table import Table
 from fedfit_common.labels import ordered
@@ -31,7 +30,7 @@ class Column:
             self.low = np.fmin.reduce(chunk.numbers(key), initial=self.low)
             self.high = np.fmax.reduce(chunk.numbers(key), initial=self.high)
         elif len(self.labels) <= MAX_LEVELS:
-            self.labels.update(chunk.labels(key).names)
+            self.labels.update(chunk.written(key).names)
 
     @property
     def values(self) -> str:
@@ -50,7 +49,7 @@ def overview(table: Table) -> tuple[int, list[Column]]:
         if len(table.find(name)) > 1:
             doubt = f"Several columns are named {name!r}."
         elif types[key].kind in ("mixed", "ambiguous"):
-            doubt = "{}. {}".format(*roles.complaint(name, types[key], ("number", "text")))
+            doubt = "{}. {}".format(*types[key].complaint(name, ("number", "text")))
         columns[key] = Column(name, types[key].kind, doubt)
     for chunk in table.chunks(Selection({key: key for key in columns}, types)):
         rows += len(chunk.ids)

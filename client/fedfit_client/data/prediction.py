@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedfit_client.data import cohort, criteria, matrices, roles
+from fedfit_client.data import cohort, matrices, roles
 from fedfit_client.data.chunk import Selection
 from fedfit_client.data.dataset import NewRows
 from fedfit_client.data.rows import Coder, level_index
@@ -15,19 +15,16 @@ def new_rows(table: Table, plan: Plan, site: str | None) -> NewRows:
     study, coder = plan.study, Coder(plan, site)
     if not study.has_model:
         raise table.error("the model was fitted on arrays, so it needs an array X, not a table")
-    covariates = study.variables(plan.rest)[1:]
+    role = study.roles(plan.rest)
+    columns = role.columns[1:]
     sites = [SITE.label] if study.site_effects and site is None else []
     if sites and not table.find(SITE.label):
         raise table.error("the model has site effects: name the site, or add a column 'site'")
-    selection = table.select([*covariates, *study.labelled(plan.rest), *sites])
-    compared = study.only_compared(plan.rest)
-    for column in covariates:
-        if column not in plan.levels and column not in compared:
-            roles.require(table, selection, column, ["number", "empty"])
-    for comparison in study.comparisons(plan.rest):
-        if comparison.column in compared and comparison.column in covariates:
-            kinds = [*criteria.kinds_for(comparison), "empty"]
-            roles.require(table, selection, comparison.column, kinds)
+    selection = roles.select(
+        table, study.model_copy(update={"where": ()}), plan.rest, [*columns, *sites]
+    )
+    free = {*plan.levels, *role.compared, *role.keys}
+    roles.require(table, selection, (c for c in columns if c not in free), ["number", "empty"])
     if study.matrix:
         return _matrices(table, selection, coder)
     ids = np.concatenate([chunk.ids for chunk in table.chunks(selection)])
@@ -45,14 +42,14 @@ def _matrices(table: Table, selection: Selection, coder: Coder) -> NewRows:
     narrowed = matrix.rows in study.criteria
     pieces, keys = [], {column: list[str]() for column in matrix.observation}
     for chunk in table.chunks(selection):
-        placed = cohort.complete(chunk, study.labelled())
+        placed = cohort.complete(chunk, [matrix.rows, *matrix.observation])
         if narrowed:  # the criteria left these rows out of the model's matrix
             placed &= level_index(chunk, matrix.rows, levels, study) >= 0
         chunk = chunk.take(placed.nonzero()[0])
         codes = chunk.codes(*matrix.observation), chunk.codes(*matrix.observation, matrix.rows)
         pieces.append((chunk.ids, *codes))
         for column, found in keys.items():
-            labels = chunk.labels(column)
+            labels = chunk.written(column)
             found.extend(labels.names[code] for code in labels.codes)
     rows, observations, places = map(np.concatenate, zip(*pieces, strict=True))
     cohort.check_places(table, places, rows)

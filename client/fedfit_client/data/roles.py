@@ -1,26 +1,13 @@
 """Whether a table's columns hold what a study needs of them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from fedfit_client.data import criteria
-from fedfit_client.data.chunk import Selection
-from fedfit_client.data.kinds import ColumnType
-from fedfit_client.data.source import setting
+from fedfit_client.data.chunk import PATIENT, Selection
 from fedfit_client.data.table import Table
 from fedfit_common.labels import listing
 from fedfit_common.protocol.setup import Kind
 from fedfit_common.study.definition import Study
-from fedfit_common.study.formulas.tokens import quote
-
-_HOLDS: dict[Kind, str] = {
-    "number": "holds numbers",
-    "text": "holds text",
-    "date": "holds dates",
-    "mixed": "has cells that are not plain numbers",
-    "ambiguous": "has numbers whose decimal mark is unclear",
-    "empty": "is wholly empty",
-}
-_NEEDS = {"number": "numbers", "text": "text", "date": "dates written as 2024-12-31"}
 
 
 def rest(table: Table, study: Study) -> tuple[str, ...]:
@@ -40,23 +27,25 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
     return tuple(name for name in offered if name in used)
 
 
-def require(table: Table, selection: Selection, column: str, kinds: Collection[Kind]) -> None:
-    found = selection.types[column]
-    if found.kind not in kinds:
-        raise table.error(*complaint(column, found, kinds))
+def select(table: Table, study: Study, rest: tuple[str, ...], columns: Iterable[str]) -> Selection:
+    """These of the study's columns, of which those in conditions must suit them."""
+    roles, comparisons = study.roles(rest), study.comparisons(rest)
+    codes = [*roles.keys, *(roles.factors if roles.keys else ())]
+    codes += [found.column for found in comparisons if found.operator.endswith("in")]
+    codes = [PATIENT, *(column for column in codes if study.codes_of(column) != "merge")]
+    selection = table.select(columns, set(roles.keys) - set(study.criteria), codes)
+    for comparison in comparisons:
+        if (type := selection.types.get(comparison.column)) and type.kind != "empty":
+            require(table, selection, [comparison.column], criteria.kinds_for(comparison))
+    return selection
 
 
-def complaint(column: str, found: ColumnType, kinds: Collection[Kind]) -> tuple[str, str]:
-    """Why the column is not of these kinds, and a sentence with cells that stays at the site."""
-    message = f"column {column!r} {_HOLDS[found.kind]}"
-    if found.kind == "ambiguous":
-        message += "; use one mark throughout and " + setting('decimal = "," or "."')
-    elif found.kind != "empty" and {"number", "text"} == set(kinds):
-        message += f"; if they are a factor's levels, write C({quote(column)}) in the formula"
-    elif found.kind != "empty":
-        needs = " or ".join(need for kind, need in _NEEDS.items() if kind in kinds)
-        message += f", but the study needs {needs} there"
-    return message, found.example and f"In it, {found.example}."
+def require(
+    table: Table, selection: Selection, columns: Iterable[str], kinds: Collection[Kind]
+) -> None:
+    for column in columns:
+        if (found := selection.types[column]).kind not in kinds:
+            raise table.error(*found.complaint(column, kinds))
 
 
 def require_filled(table: Table, empty: Sequence[str]) -> None:
@@ -68,26 +57,19 @@ def require_filled(table: Table, empty: Sequence[str]) -> None:
 
 def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...]) -> list[str]:
     """Refuse a column that does not suit its role. Returns the columns that have levels."""
-    for comparison in study.comparisons(rest):
-        require(table, selection, comparison.column, criteria.kinds_for(comparison))
-    variables, numbers, labelled = study.variables(rest), study.numbers(rest), study.labelled(rest)
-    compared = study.only_compared(rest)
+    roles, types = study.roles(rest), selection.types
+    needed = dict.fromkeys([*(roles.columns if study.has_model else ()), *study.criteria])
+    require_filled(table, [column for column in needed if types[column].kind == "empty"])
+    numbers = {*roles.numbers, *study.bounds}
     if study.has_model:
-        require_filled(table, [c for c in variables if selection.types[c].kind == "empty"])
-        for column in dict.fromkeys([*variables, *labelled]):
-            kinds: tuple[Kind, ...] = ("number",) if column in numbers else ("number", "text")
-            if column in labelled or column in compared:
-                kinds += ("date", "mixed")
-            require(table, selection, column, kinds)
-        keys = [selection.keys[column] for column in variables]
+        free = {*roles.factors, *roles.compared, *numbers}
+        require(table, selection, (c for c in roles.variables if c in numbers), ["number"])
+        require(table, selection, (c for c in roles.variables if c not in free), ["number", "text"])
+        require(table, selection, roles.factors, ["number", "text", "date", "mixed"])
+        keys = [selection.keys[column] for column in roles.variables]
         if keys[0] in keys[1:]:
-            raise table.error(f"the response {variables[0]!r} is also among the covariates")
-        if study.matrix:
-            return [study.matrix.rows]
-    return [
-        column
-        for column in variables
-        if column in labelled
-        or selection.types[column].kind == "text"
-        or (selection.keys[column] in table.categorical and column not in numbers | compared)
-    ]
+            raise table.error(f"the response {roles.variables[0]!r} is also among the covariates")
+    declared = {c for c in roles.variables if selection.keys[c] in table.categorical}
+    declared -= numbers | roles.compared
+    texts = (c for c in roles.variables if types[c].kind == "text" or c in declared)
+    return list(dict.fromkeys([*texts, *roles.factors]))

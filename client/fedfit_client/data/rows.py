@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fedfit_client.data import criteria
+from fedfit_client.data import cells, criteria
 from fedfit_client.data.chunk import Chunk, span
 from fedfit_common.errors import DataError
-from fedfit_common.labels import listing
+from fedfit_common.labels import finder, listing
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.coding import Coded
@@ -110,7 +110,7 @@ class Coder:
         return self._index(chunk, column, self.plan.levels[column])
 
     def _index(self, chunk: Chunk, column: str, levels: tuple[str, ...]) -> Indices:
-        index = level_index(chunk, column, levels, self.plan.study)
+        index = level_index(chunk, column, levels, self.plan.study, column in self.plan.spelt)
         if (unknown := (index < 0) & chunk.present(column)).any():
             codes, names = chunk.labels(column)
             row = unknown.argmax()
@@ -121,9 +121,13 @@ class Coder:
         return index
 
 
-def level_index(chunk: Chunk, column: str, levels: tuple[str, ...], study: Study) -> Indices:
-    """Each row's place among the levels, or -1."""
-    key = study.level_key(column)
-    places = {key(level): place for place, level in enumerate(levels)}
-    labels = chunk.labels(column)
-    return labels.spread([places.get(key(name), -1) for name in labels.names], -1)
+def level_index(
+    chunk: Chunk, column: str, levels: Sequence[str], study: Study, spelt: bool = False
+) -> Indices:
+    """Each row's place among the levels, or -1. Typed numbers have no spelling to go by."""
+    by_number = not spelt or cells.is_typed(chunk.columns[column])
+    find, labels = finder(levels, study.level_key(column), by_number), chunk.labels(column)
+    places = [find(name) for name in labels.names]
+    if -1 in places and chunk.types[column].kind == "date":  # a saved model may spell them so
+        places = [*map(max, places, map(find, chunk.written(column).names), strict=True)]
+    return labels.spread(places, -1)

@@ -1,17 +1,44 @@
 """Where a data set is, and how to read it: the contents of a source file."""
 
 import codecs
+import json
 import os
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fedfit_common.errors import DataError, explain
 from fedfit_common.schema import Schema
 from fedfit_common.toml import load_toml
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", ".", "#N/A", "\\N")
+
+type Limit = Literal["half", "limit", "zero", "missing"]
+type Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+
+
+class Conversion(Schema):
+    """A number alone stands for `times`."""
+
+    times: float = 1
+    plus: float = 0
+
+
+type Unit = Annotated[
+    str | Conversion, BeforeValidator(lambda v: {"times": v} if isinstance(v, int | float) else v)
+]
 
 
 class Source(Schema):
@@ -27,7 +54,12 @@ class Source(Schema):
     header: int | None = Field(None, ge=1, description="The row that names the columns.")
     names: tuple[str, ...] | None = Field(None, min_length=1, description="If no row names them.")
     totals_row: Literal["drop", "keep"] | None = None
-    missing: tuple[str, ...] = Field(MISSING, description="Texts that mean a missing value.")
+    missing: tuple[Text, ...] = Field(MISSING, description="Texts that mean a missing value.")
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    recode: dict[str, dict[Text, Text]] = Field({}, description="An empty label is missing.")
+    date_format: str | dict[str, str] = Field({}, description="For all columns, or by column.")
+    detection_limits: dict[str, Limit] = Field({}, description="What <5 means, by column.")
+    units: dict[str, Unit] = Field({}, description="A conversion, or the unit to read cells in.")
     memory: ByteSize = Field(ByteSize(2 * 10**9), description="A larger design is kept on disk.")
     scheduler: str | None = Field(None, description="The address of a Dask scheduler.")
 
@@ -51,6 +83,29 @@ class Source(Schema):
             return codecs.lookup(encoding).name
         except LookupError:
             raise ValueError("is not a known encoding") from None
+
+    @field_validator("date_format")
+    @classmethod
+    def _names_a_day(cls, formats: str | dict[str, str]) -> str | dict[str, str]:
+        day = datetime(2021, 11, 23, tzinfo=UTC)
+        for text in [formats] if isinstance(formats, str) else formats.values():
+            with suppress(ValueError, re.PatternError):
+                if (
+                    "%y" in text.lower()
+                    and datetime.strptime(f"{day:{text}}", text).date() == day.date()
+                ):
+                    continue
+            raise ValueError(
+                'must give year, month and day in strptime\'s codes, as "%d/%m/%Y" does'
+            )
+        return formats
+
+    @property
+    def mends(self) -> str:
+        """The settings that change what is read from the same cells. Empty if there are none."""
+        keys = {"rename", "recode", "date_format", "detection_limits", "units"}
+        found = self.model_dump(include=keys, exclude_defaults=True)
+        return json.dumps(found, sort_keys=True) if found else ""
 
     @model_validator(mode="after")
     def _one_table(self) -> Self:

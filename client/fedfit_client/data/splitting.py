@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fedfit_client.data import arrow
+from fedfit_client.data import arrow, cells
 from fedfit_client.data.chunk import Batch
 from fedfit_client.data.storage import SPOOL_MEMORY, Spool
 from fedfit_client.data.table import Table
-from fedfit_common.labels import ordered
+from fedfit_common.labels import ordered, plain
 from fedfit_common.schema import Indices
 
 MAX_SITES = 2000
@@ -42,7 +41,8 @@ def split(table: Table, column: str) -> dict[str, Table]:
         parts = [_Rows(grouped, at, min(at + _ROWS, stop)) for at in range(start, stop, _ROWS)]
         return replace(table, parts=parts, cluster=None, split_by=table.key(column))
 
-    return {name: site(*edges[sites[name] : sites[name] + 2]) for name in ordered(sites)}
+    names = plain(sites)
+    return {names[own]: site(*edges[sites[own] : sites[own] + 2]) for own in ordered(sites)}
 
 
 class _Grouped:
@@ -56,8 +56,8 @@ class _Grouped:
         new = [key for key in keys if key not in self._columns]
         step = max(_CELLS // len(self.ids), 1)
         for some in (new[start : start + step] for start in range(0, len(new), step)):
-            found = [cells for part in self.table.parts for _, cells in part.read(some)]
-            columns = [self._arrange(key, [cells.pop(key) for cells in found]) for key in some]
+            found = [read for part in self.table.parts for _, read in part.read(some)]
+            columns = [self._arrange(key, [read.pop(key) for read in found]) for key in some]
             batch = pa.RecordBatch.from_arrays(columns, names=some)
             if batch.nbytes > SPOOL_MEMORY:
                 spool = Spool()
@@ -66,15 +66,8 @@ class _Grouped:
         return self._columns
 
     def _arrange(self, key: str, pieces: list[pa.Array]) -> pa.Array:
-        if {piece.type for piece in pieces} not in ({pa.float32()}, {pa.float64()}):
-            mark = self.table.types.of([key])[key].decimal
-            pieces = [_as_text(piece, mark) for piece in pieces]
-        return pa.concat_arrays(pieces).take(arrow.array(self.ids))
-
-
-def _as_text(cells: pa.Array, decimal: str) -> pa.Array:
-    text = cells.cast(pa.large_string())
-    return pc.replace_substring(text, ".", decimal) if pa.types.is_floating(cells.type) else text
+        mark = self.table.types.of([key])[key].decimal if any(map(cells.is_text, pieces)) else "."
+        return cells.concatenate(pieces, mark).take(arrow.array(self.ids))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedfit_client.data import arrow
+from fedfit_client.data import arrow, cells
 from fedfit_client.data.chunk import Batch, Part
 from fedfit_common.schema import Array
 
@@ -80,8 +80,8 @@ def store(batches: Iterable[pa.RecordBatch], memory: int = SPOOL_MEMORY) -> tupl
 
 def _contents(column: pa.Array) -> bytes:
     """Arrow's own buffers may hold stray bytes where cells are null."""
-    if pa.types.is_floating(column.type):
-        return arrow.vector(column, np.nan).tobytes()
+    if not cells.is_text(column):
+        return cells.numbers(column, ".").tobytes()
     empty, separator = arrow.texts(["", "\0"])
     ends = arrow.array(np.array([0, len(column)], np.int32))
     as_one_list = pa.ListArray.from_arrays(ends, column.fill_null(empty))

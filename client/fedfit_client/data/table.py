@@ -1,18 +1,18 @@
 """A table of named columns, wherever its parts are kept."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from fedfit_client.data import cells
+import pyarrow as pa
+
 from fedfit_client.data.chunk import PATIENT, Chunk, Part, Selection
 from fedfit_client.data.kinds import Types
-from fedfit_client.data.source import Source
 from fedfit_common.errors import DataError
 from fedfit_common.labels import fold, listing, suggestion
+from fedfit_common.schema import Indices
 
 if TYPE_CHECKING:
     from fedfit_client.data.cluster import Cluster
@@ -35,33 +35,12 @@ class Table:
     split_by: str | None = None
     """The key of the column that told this site's rows from the others'."""
 
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        parts: Sequence[Part],
-        names: dict[str, str],
-        source: Source,
-        contents: str,
-        *,
-        point_is_usual: bool = True,
-        cluster: Cluster | None = None,
-        categorical: Mapping[str, Sequence[str]] = {},
-    ) -> Table:
-        """`contents` is any text that changes when the cells do. `categorical` goes by name."""
+    def over(self, parts: Sequence[Part]) -> Table:
+        """The same columns with other cells, whose kinds are judged afresh."""
         if not parts:
             raise DataError("there are no data rows")
-
-        def scan(keys: Sequence[str]) -> Iterator[dict[str, cells.Styles]]:
-            for found in _map(partial(_styles, keys), parts, cluster):
-                yield from found
-
-        types = Types(list(names), scan, source.decimal, point_is_usual)
-        names = {key: name for key, name in names.items() if name}
-        identity = repr((contents, names, source.decimal, source.missing)).encode()
-        version = hashlib.sha256(identity).hexdigest()[:16]
-        factors = {key: categorical[name] for key, name in names.items() if name in categorical}
-        return cls(name, version, parts, names, types, source.memory, cluster, factors)
+        types = replace(self.types, scan=partial(scan_columns, parts, self.cluster))
+        return replace(self, parts=parts, types=types)
 
     def error(self, message: str, private: str = "") -> DataError:
         return DataError(f"{self.name}: {message}", private)
@@ -88,14 +67,16 @@ class Table:
             raise self.error(f"there is no column {name!r} to use; {hint}")
         return keys[0]
 
-    def select(self, names: Iterable[str], may_be_id: Iterable[str] = ()) -> Selection:
-        """These columns, and the patient id if there is one."""
+    def select(
+        self, names: Iterable[str], may_be_id: Iterable[str] = (), codes: Iterable[str] = ()
+    ) -> Selection:
+        """These columns, and the patient id if there is one. In `codes`, spelling may matter."""
         keys = {}
         if self.patient is not None:
             key, own = self.patient
             keys = {PATIENT: key} | {name: key for name in may_be_id if fold(name) == fold(own)}
         keys |= {name: self.key(name) for name in names if name not in keys}
-        types = self.types.of(list(keys.values()))
+        types = self.types.of(list(keys.values()), {keys[name] for name in codes if name in keys})
         return Selection(keys, {name: types[key] for name, key in keys.items()})
 
     def scan[T](self, selection: Selection, function: Callable[[Chunk], T]) -> Iterator[T]:
@@ -119,5 +100,17 @@ def _apply[T](selection: Selection, function: Callable[[Chunk], T], part: Part) 
     return [function(chunk) for chunk in selection.chunks(part)]
 
 
-def _styles(keys: Sequence[str], part: Part) -> list[dict[str, cells.Styles]]:
-    return [{key: cells.styles(found[key], ids) for key in keys} for ids, found in part.read(keys)]
+def scan_columns[T](
+    parts: Sequence[Part],
+    cluster: Cluster | None,
+    keys: Sequence[str],
+    function: Callable[[pa.Array, Indices], T],
+) -> Iterator[dict[str, T]]:
+    for found in _map(partial(_by_column, keys, function), parts, cluster):
+        yield from found
+
+
+def _by_column[T](
+    keys: Sequence[str], function: Callable[[pa.Array, Indices], T], part: Part
+) -> list[dict[str, T]]:
+    return [{key: function(found[key], ids) for key in keys} for ids, found in part.read(keys)]

@@ -9,8 +9,12 @@ from fedfit_common.study.definition import Column, Columns, Study
 from fedfit_common.study.plan import Levels, Plan
 
 type Kind = Literal["number", "text", "date", "mixed", "ambiguous", "empty", "id"]
-"""What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark.
+"""What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark
+or order of day and month.
 `id` is the patient id, which a study can use only to tell a matrix's observations apart."""
+
+type Pattern = Literal["0", "0/1", "1/2", "-1/1", "0/1/2"]
+"""How a column of numbers is coded: as just these values or, for the last, as a count."""
 
 
 class TableQuestion(Schema):
@@ -48,10 +52,12 @@ class Surveyed(Schema):
     """The smallest group on which the site reports."""
     few: bool
     """Whether the site's usable rows are below that. Then it names no levels."""
+    patterns: dict[Column, Pattern] = {}
+    """Of the whole table, so that no choice of rows changes them."""
     gaps: dict[Column, int] = {}
     """For each column whose gaps cost rows, how many. Only on the analyst's own data."""
     unmet: tuple[tuple[Column, str], ...] = ()
-    """The columns and labels in `where` that no row has. Only on the analyst's own data."""
+    """The columns and labels in conditions that no row has. Only on the analyst's own data."""
 
 
 class Describe(TableQuestion):

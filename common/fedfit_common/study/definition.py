@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import clean, likeness, listing
+from fedfit_common.labels import canonical, clean, likeness, listing
 from fedfit_common.schema import Schema
 from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas import parser, where
@@ -16,9 +16,11 @@ from fedfit_common.study.formulas.terms import SITE, Formula
 from fedfit_common.study.formulas.tokens import MAX_NESTING
 from fedfit_common.study.formulas.where import Comparison, Condition
 from fedfit_common.study.options import Options
+from fedfit_common.study.roles import Roles
 from fedfit_common.toml import load_toml
 
 MAX_COLUMNS = 100_000
+MAX_DECLARED = 1e50
 
 Column = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(clean)]
 Columns = Annotated[tuple[Column, ...], Field(max_length=MAX_COLUMNS)]
@@ -75,6 +77,11 @@ class Study(Options):
     label_case: Case | dict[Column, Case] = Field(
         {}, description="For labels that differ only in case: in all columns, or by column."
     )
+    codes: Case | dict[Column, Case] = Field(
+        {},
+        description="Whether 042 and 42 are one code: in all columns, or by column. "
+        "`keep` also accepts sites whose labels do not overlap.",
+    )
     holdout: float = Field(0, ge=0, lt=1)
 
     @classmethod
@@ -114,7 +121,7 @@ class Study(Options):
             raise ValueError("a site is listed twice")
         return sites
 
-    @field_validator("bounds", "label_case", mode="before")
+    @field_validator("bounds", "label_case", "codes", mode="before")
     @classmethod
     def _dots_belong_to_names(cls, value: object) -> object:
         """TOML reads the bare key PM2.5 as a table PM2 with a key 5."""
@@ -147,62 +154,45 @@ class Study(Options):
         return self
 
     def check_bounds(self, rest: tuple[str, ...] = ()) -> None:
-        formula, allowed = self.terms(rest), set(self.variables(rest))
-        if formula:
-            fixed = [*(v for v in formula.parts if v.transformed), *formula.offsets]
-            allowed -= {variable.column for variable in fixed} | set(formula.factors)
-        if wrong := [column for column in self.bounds if column not in allowed]:
+        if self.bounds and (wrong := self.bounds.keys() - self.roles(rest).scalable):
             raise StudyError(
-                f"bounds: {listing(wrong)} is not an untransformed number in the model"
+                f"bounds: {listing(sorted(wrong))} is not an untransformed number in the model"
             )
+
+    def check_sizes(self) -> None:
+        """Not a part of validation, so that a stored study with such a fault still opens."""
+        formula = self.terms((".",))
+        knots = {v.label: v.basis.knots for v in (formula.variables if formula else ()) if v.basis}
+        for what, declared in ("bounds", self.bounds), ("knots", knots):
+            for name, numbers in declared.items():
+                if max(map(abs, numbers), default=0) > MAX_DECLARED:
+                    raise StudyError(
+                        f"the {what} of {name} lie beyond ±{MAX_DECLARED:g}, which is too large to "
+                        f"compute with; give {what} near the column's real range"
+                    )
 
     def terms(self, rest: tuple[str, ...] = ()) -> Formula | None:
         """The parsed formula, with `rest` for its `.`."""
         return None if self.formula is None else parser.parse(self.formula, rest)
 
+    def roles(self, rest: tuple[str, ...] = ()) -> Roles:
+        if matrix := self.matrix:
+            variables = [matrix.response, *matrix.columns]
+            return Roles.of_matrix(variables, matrix.rows, matrix.observation)
+        return Roles.of_formula(formula) if (formula := self.terms(rest)) else Roles(rest)
+
     def variables(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns whose values enter the model, the response first."""
-        if self.matrix:
-            return [self.matrix.response, *self.matrix.columns]
-        if formula := self.terms(rest):
-            return list(dict.fromkeys(variable.column for variable in formula.parts))
-        return list(rest)
+        return list(self.roles(rest).variables)
 
     def touches(self, rest: tuple[str, ...] = ()) -> list[str]:
         """Every column that the study reads."""
-        return list(dict.fromkeys([*self.variables(rest), *self.labelled(rest), *self.criteria]))
-
-    def numbers(self, rest: tuple[str, ...] = ()) -> set[str]:
-        """The columns that must hold numbers."""
-        if formula := self.terms(rest):
-            transformed = (v for v in formula.variables if v.transformed)
-            used = [formula.response, *transformed, *formula.offsets]
-            return {*(v.column for v in used if not v.condition), *self.bounds}
-        return set(self.variables())
-
-    def fillable(self, rest: tuple[str, ...] = ()) -> list[str]:
-        """The columns whose gaps may take a mean. A matrix's response is itself a mean of rows."""
-        fixed = set(self.labelled(rest))
-        if formula := self.terms(rest):
-            fixed |= {v.column for v in (formula.response, *formula.offsets, *formula.indicators)}
-        return [column for column in self.variables(rest) if column not in fixed]
-
-    def only_compared(self, rest: tuple[str, ...] = ()) -> set[str]:
-        """The columns that enter the model through indicators alone, and so may be of any kind."""
-        parts = formula.parts if (formula := self.terms(rest)) else []
-        return {v.column for v in parts} - {v.column for v in parts if not v.condition}
+        return list(dict.fromkeys([*self.roles(rest).columns, *self.criteria]))
 
     def comparisons(self, rest: tuple[str, ...] = ()) -> list[Comparison]:
         """Those of `where` and of the formula's indicators."""
-        indicators = formula.indicators if (formula := self.terms(rest)) else []
-        conditions = filter(None, [self.condition, *(v.condition for v in indicators)])
+        conditions = [self.condition, *self.roles(rest).conditions]
         return [found for condition in conditions for found in where.comparisons(condition)]
-
-    def labelled(self, rest: tuple[str, ...] = ()) -> list[str]:
-        """The columns that are read as labels, whatever they hold."""
-        if formula := self.terms(rest):
-            return [column for column in self.variables(rest) if column in formula.factors]
-        return [self.matrix.rows, *self.matrix.observation] if self.matrix else []
 
     def seed_at(self, site: str) -> int:
         """Sites draw their held-out rows independently, even if they have the same days."""
@@ -210,7 +200,11 @@ class Study(Options):
 
     def level_key(self, column: str) -> Callable[[str], str]:
         """Equal for the labels that are one level of this column."""
-        return likeness if self.case_of(column) == "merge" else str
+        case = likeness if self.case_of(column) == "merge" else str
+        return (lambda text: case(canonical(text))) if self.codes_of(column) == "merge" else case
+
+    def codes_of(self, column: str) -> Case | None:
+        return self.codes if isinstance(self.codes, str) else self.codes.get(column)
 
     def case_of(self, column: str) -> Case | None:
         return self.label_case if isinstance(self.label_case, str) else self.label_case.get(column)

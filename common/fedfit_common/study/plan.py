@@ -23,6 +23,9 @@ class Plan(Schema):
     study: Study
     rest: Columns = Field((), description="The columns that `.` stands for.")
     levels: Levels = Field({}, description="Of each factor, or of a matrix's rows.")
+    spelt: Columns = Field(
+        (), description="The factors in which 042 is not the level 42. Others go by the number."
+    )
     fills: dict[Column, float] = Field({}, description="What gaps take, in the column's units.")
     sites: tuple[str, ...] = Field((), description="The levels of `site()`.")
     features: tuple[str, ...] = Field((), description="The names of a ready array's columns.")
@@ -31,13 +34,15 @@ class Plan(Schema):
     def _makes_a_design(self) -> Self:
         study = self.study
         study.check_bounds(self.rest)
-        factors = study.labelled(self.rest)
+        roles = study.roles(self.rest)
         if study.matrix:
-            factors = [study.matrix.rows]
             cells = len(self.levels.get(study.matrix.rows, ())) * len(study.matrix.columns)
             if cells > MAX_MATRIX_CELLS:
                 raise ValueError(f"a matrix has at most {MAX_MATRIX_CELLS:,} cells")
-        if factors - self.levels.keys() or study.numbers(self.rest) & self.levels.keys():
+        if (
+            roles.factors - self.levels.keys()
+            or {*roles.numbers, *study.bounds} & self.levels.keys()
+        ):
             raise ValueError("levels are needed for the factors, and for no number")
         if self.fills and not study.fills_gaps:
             raise ValueError("the study fills no gaps")

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from fedfit_common.errors import DataError, SiteError, StudyError, explain
-from fedfit_common.labels import case_advice, fold, likeness, listing, ordered
+from fedfit_common.labels import case_advice, finder, fold, is_number, likeness, listing, ordered
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.setup import Survey, Surveyed
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
+from fedfit_server.analyses import codings
 from fedfit_server.federation.federation import Federation
 
 Surveys = Mapping[str, Surveyed]
@@ -22,6 +23,7 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
         if study.where or study.fills_gaps:
             raise StudyError("where and missing need a formula or a [matrix]")
         return Plan(study=study)
+    study.check_sizes()
     surveys, sums = survey(federation, study)
     rest, levels = settle(study, surveys, sums, notes)
     fills = {}
@@ -32,8 +34,11 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     sites = tuple(surveys) if study.site_effects else ()
     if study.bounds:
         notes.append(f"Coefficients are for {listing(study.bounds)} scaled to [0, 1] by bounds.")
+    compared = study.roles(rest).compared
+    levels = {column: found for column, found in levels.items() if column not in compared}
+    spelt = tuple(c for c, found in levels.items() if _is_spelt(found, _labels(surveys, c)))
     try:
-        return Plan(study=study, rest=rest, levels=levels, fills=fills, sites=sites)
+        return Plan(study=study, rest=rest, levels=levels, spelt=spelt, fills=fills, sites=sites)
     except ValidationError as error:
         raise StudyError(explain(error)) from None
 
@@ -45,6 +50,7 @@ def settle(
     rest, lacking = common_rest(surveys)
     if lacking:
         raise DataError(f"{lacking[0]}. To leave it out of `.`, subtract it in the formula")
+    compared = study.roles(rest).compared
     for column in study.variables(rest):
         if clash := kind_clash(surveys, column):
             raise DataError(clash)
@@ -54,7 +60,10 @@ def settle(
     if _no_rows(surveys):
         raise DataError(f"no site has a row that the study can use. {' '.join(notes)}")
     levels = {}
+    _check_codings(study, surveys, study.touches(rest), notes)
     for column in study.touches(rest):
+        if column in compared and not all(column in found.levels for found in surveys.values()):
+            continue
         if found := common_levels(study, surveys, column):
             levels[column] = found
         elif found is not None:
@@ -64,7 +73,7 @@ def settle(
         if found and len(found) == 1 and not study.matrix:
             notes.append(f"{column} has only the level {found[0]!r} in the rows used.")
     if study.matrix and not study.fills_gaps:
-        _check_matrix_rows(surveys, study.matrix.rows, levels[study.matrix.rows])
+        _check_matrix_rows(study, surveys, study.matrix.rows, levels[study.matrix.rows])
     return rest, levels
 
 
@@ -94,6 +103,7 @@ def _in_one_spelling(surveys: Surveys) -> Surveys:
             update={
                 "rest": tuple(name.get(c, c) for c in found.rest),
                 "kinds": {name.get(c, c): kind for c, kind in found.kinds.items()},
+                "patterns": {name.get(c, c): pattern for c, pattern in found.patterns.items()},
                 "levels": {name.get(c, c): levels for c, levels in found.levels.items()},
             }
         )
@@ -120,12 +130,57 @@ def kind_clash(surveys: Surveys, column: str) -> str | None:
     odd = sites.get("text") or sites.get("date")
     if odd is None or "number" not in sites:
         return None
-    return f"site {odd}: column {column!r} holds text, but numbers at site {sites['number']}"
+    message = f"site {odd}: column {column!r} holds text, but numbers at site {sites['number']}"
+    mend = codings.clash(column, {**_patterns(surveys, column), **_labels(surveys, column)}, False)
+    return f"{message}: {mend}" if mend else f"{message}. A source file can `recode` either"
+
+
+def _labels(surveys: Surveys, column: str) -> codings.Labels:
+    return {site: found.levels[column] for site, found in surveys.items() if column in found.levels}
+
+
+def _patterns(surveys: Surveys, column: str) -> codings.Labels:
+    patterns = {site: found.patterns.get(column) for site, found in surveys.items()}
+    return {site: pattern.split("/") for site, pattern in patterns.items() if pattern}
+
+
+def _respelt(study: Study, surveys: Surveys, column: str) -> dict[str, list[str]]:
+    """Each site's labels, with one spelling for each level that is a number."""
+    own = _labels(surveys, column)
+    level = codings.spellings(column, own, study.codes_of(column))
+    return {site: [*dict.fromkeys(level[text] for text in labels)] for site, labels in own.items()}
+
+
+def _is_spelt(levels: tuple[str, ...], own: codings.Labels) -> bool:
+    """Whether some levels are numbers, and the sites find them all by their spelling."""
+    find = finder(levels, by_number=False)
+    numbers = {text for labels in own.values() for text in labels if is_number(text)}
+    return bool(numbers) and min(map(find, numbers)) >= 0
+
+
+def _check_codings(study: Study, surveys: Surveys, columns: list[str], notes: list[str]) -> None:
+    """Name all the columns that are coded unalike at once, as each means work for a steward."""
+    clashes, zeros = list[str](), defaultdict[str, list[str]](list)
+    for column in columns:
+        labels, patterns = _respelt(study, surveys, column), _patterns(surveys, column)
+        if study.codes_of(column) != "keep":
+            clashes += filter(None, [codings.clash(column, labels or patterns)])
+            notes += codings.notes(column, labels)
+        empty = [site for site, values in patterns.items() if values == ["0"] and not labels]
+        for site in empty if len(empty) < sum(not found.few for found in surveys.values()) else ():
+            zeros[site].append(column)
+    if clashes:
+        raise DataError("\n\nAlso, ".join(clashes[:10]))
+    notes += (
+        f"At site {site}, every value of {listing(names)} is 0. If that stands for not measured, "
+        '`recode` "0" as "" in its source file.'
+        for site, names in zeros.items()
+    )
 
 
 def common_levels(study: Study, surveys: Surveys, column: str) -> tuple[str, ...] | None:
     """Every level that some site has, in an order that depends on no site. None for a number."""
-    lists = [found.levels[column] for found in surveys.values() if column in found.levels]
+    lists = list(_respelt(study, surveys, column).values())
     longest = max(lists, key=len, default=())
     # An order that the data declares holds if one site has every level and none contradicts it.
     agreed = all([*filter(set(own).__contains__, longest)] == [*own] for own in lists)
@@ -168,7 +223,8 @@ def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
     if len(notes) > 1 and _no_rows(surveys):
         notes = [f"None of the {len(notes)} sites has a {wanted}{criteria}."]
     for column, label in sorted(set.intersection(*(set(f.unmet) for f in surveys.values()))):
-        notes.append(f"`where` names {label!r}, which no row has in {column}.")
+        part = "`where`" if column in study.criteria else "The formula"
+        notes.append(f"{part} names {label!r}, which no row has in {column}.")
     dropped, withheld = (round(float(sums[key])) for key in ("dropped", "dropped_withheld"))
     counts = [f"{dropped:,}"] if dropped else []
     if withheld:
@@ -187,10 +243,12 @@ def _no_rows(surveys: Surveys) -> bool:
     return all(found.few and found.minimum == 1 for found in surveys.values())
 
 
-def _check_matrix_rows(surveys: Surveys, column: str, levels: tuple[str, ...]) -> None:
+def _check_matrix_rows(
+    study: Study, surveys: Surveys, column: str, levels: tuple[str, ...]
+) -> None:
     for site, found in surveys.items():
-        own = set(map(likeness, found.levels.get(column, ())))
-        if not found.few and (absent := [row for row in levels if likeness(row) not in own]):
+        own = set(map(finder(levels, study.level_key(column)), found.levels.get(column, ())))
+        if not found.few and (absent := [row for i, row in enumerate(levels) if i not in own]):
             raise DataError(
                 f"site {site}: no row has {column!r} at {listing(absent)}, so none of its "
                 'observations is complete. Narrow the rows with `where`, or set missing = "mean"'
@@ -198,7 +256,7 @@ def _check_matrix_rows(surveys: Surveys, column: str, levels: tuple[str, ...]) -
 
 
 def _means(study: Study, rest: tuple[str, ...], sums: Sums, factors: set[str]) -> dict[str, float]:
-    means, filled = {}, set(study.fillable(rest)) - factors
+    means, filled = {}, set(study.roles(rest).fillable) - factors
     for column, present, total in zip(
         study.variables(rest), sums["present"], sums["total"], strict=True
     ):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import listing
+from fedfit_common.labels import finder, listing
 from fedfit_common.study.formulas.terms import Formula, Variable
 
 MAX_WIDTH = 100_000
@@ -53,14 +53,15 @@ def code(
 
 def _factor(variable: Variable, levels: Sequence[str], formula: Formula, contrast: bool) -> Coded:
     reference = formula.factors.get(variable.column)
-    if reference is not None and reference not in levels:
+    first = 0 if reference is None else finder(levels)(reference)
+    if first < 0:
         raise StudyError(
             f"the reference level {reference!r} of {variable.column!r} is not among the levels "
             f"of the rows in use: {listing(levels)}"
         )
     kept = list(range(len(levels)))
     if contrast and levels:
-        kept.remove(0 if reference is None else levels.index(reference))
+        kept.remove(first)
     mark = "T." if contrast else ""
     return Coded(variable, [f"{variable.label}[{mark}{levels[index]}]" for index in kept], kept)
 

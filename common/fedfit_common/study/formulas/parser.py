@@ -206,7 +206,7 @@ class _Parser:
         chosen = self.factors.setdefault(column, None)
         if self.tokens.accept(","):
             self.keyword("ref")
-            self.factors[column] = label(self.tokens.value())
+            self.factors[column] = where.value(self.tokens).text
             if chosen not in (None, self.factors[column]):
                 raise StudyError(f"{column!r} has two reference levels")
         return self.as_factor.setdefault(column, Variable(f"{function}({column})", column))

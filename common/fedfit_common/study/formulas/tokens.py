@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import clean, label
+from fedfit_common.labels import clean
 
 MAX_NESTING = 20
 
@@ -93,20 +93,14 @@ class Tokens:
         return clean(self.take().text)
 
     def number(self) -> float:
-        sign = -1 if self.accept("-", "+") == "-" else 1
+        return float(self.numeral())
+
+    def numeral(self) -> str:
+        """A number as it is spelt, as it may be a code."""
+        sign = "-" if self.accept("-", "+") == "-" else ""
         if self.peek().kind != "number" or not math.isfinite(float(self.peek().text)):
             self.fail("a number")
-        return sign * float(self.take().text)
-
-    def value(self) -> str | float:
-        """A number, a truth value, or a label in quotes."""
-        if truth := self.accept("true", "false"):
-            return label(truth)
-        if self.peek().kind == "text":
-            return label(self.take().text[1:-1])
-        if self.peek().kind == "name":
-            self.fail("a number, or a label in 'quotes'")
-        return self.number()
+        return sign + self.take().text
 
     def sequence[T](self, item: Callable[[], T]) -> tuple[T, ...]:
         closing = "]" if self.expect("[", "(") == "[" else ")"

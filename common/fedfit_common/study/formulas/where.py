@@ -1,17 +1,42 @@
 """Conditions, in `where` and in I(): comparisons with constants, joined by `and` and `or`."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache
 from typing import Literal
 
+from fedfit_common import dates
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import ISO_DATE, NUMBER, label
+from fedfit_common.labels import canonical, is_number, label, whole
 from fedfit_common.study.formulas.tokens import Tokens, quote
 
 MAX_COMPARISONS = 200
 OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in", "not")
+
+
+@dataclass(frozen=True)
+class Value:
+    """A constant, as it is spelt."""
+
+    text: str
+    quoted: bool
+
+    def __str__(self) -> str:
+        return repr(self.text) if self.quoted else self.text
+
+    @cached_property
+    def kind(self) -> Literal["number", "date", "text"]:
+        return "number" if is_number(self.text) else "date" if self.period else "text"
+
+    @cached_property
+    def period(self) -> tuple[datetime, timedelta] | None:
+        return dates.period(self.text)
+
+    @property
+    def is_code(self) -> bool:
+        """Whether its spelling is meant: nobody writes a mere number as 042 or 345.10."""
+        return self.quoted or canonical(self.text) != whole(self.text)
 
 
 @dataclass(frozen=True)
@@ -21,10 +46,10 @@ class Comparison:
     column: str
     operator: str
     """`in`, `not in`, or an order: <, <=, > or >=."""
-    values: tuple[str | float, ...]
+    values: tuple[Value, ...]
 
     def __str__(self) -> str:
-        values = [repr(v) if isinstance(v, str) else label(v) for v in self.values]
+        values = [*map(str, self.values)]
         if len(values) > 1:
             return f"{quote(self.column)} {self.operator} [{', '.join(values)}]"
         sign = {"in": "==", "not in": "!="}.get(self.operator, self.operator)
@@ -83,10 +108,20 @@ def _comparison(tokens: Tokens) -> Condition:
     if operator == "not":
         operator = f"not {tokens.expect('in')}"
     if operator.endswith("in"):
-        return Comparison(column, operator, tokens.sequence(tokens.value))
+        return Comparison(column, operator, tokens.sequence(lambda: value(tokens)))
     operator = {"=": "in", "==": "in", "!=": "not in"}.get(operator, operator)
-    value = tokens.value()
-    is_label = isinstance(value, str) and not re.fullmatch(f"{NUMBER}|{ISO_DATE}", value)
-    if is_label and not operator.endswith("in"):
+    constant = value(tokens)
+    if constant.kind == "text" and not operator.endswith("in"):
         raise StudyError(f"{operator} compares numbers, or dates such as '2024-12-31'")
-    return Comparison(column, operator, (value,))
+    return Comparison(column, operator, (constant,))
+
+
+def value(tokens: Tokens) -> Value:
+    """A number, a truth value, or a label in quotes."""
+    if truth := tokens.accept("true", "false"):
+        return Value(label(truth), quoted=False)
+    if tokens.peek().kind == "text":
+        return Value(label(tokens.take().text[1:-1]), quoted=True)
+    if tokens.peek().kind == "name":
+        tokens.fail("a number, or a label in 'quotes'")
+    return Value(tokens.numeral(), quoted=False)

@@ -1,0 +1,56 @@
+"""What a study needs of each column. Only here does a formula differ from a [matrix] in that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from fedfit_common.study.formulas.terms import Formula
+from fedfit_common.study.formulas.where import Condition
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Without a model there are only `variables`, and each may hold anything."""
+
+    variables: Sequence[str]
+    """The columns whose values enter the model, the response first."""
+    numbers: set[str] = field(default_factory=set)
+    """Those that must hold numbers."""
+    compared: set[str] = field(default_factory=set)
+    """Those that enter through indicators alone."""
+    scalable: set[str] = field(default_factory=set)
+    """Those that may have bounds."""
+    fillable: Sequence[str] = ()
+    """Those whose gaps may take a mean, if they hold numbers."""
+    factors: Sequence[str] = ()
+    """The columns that have levels, whatever they hold."""
+    keys: Sequence[str] = ()
+    """The columns that name an observation of several rows."""
+    conditions: Sequence[Condition] = ()
+    """Of the indicators."""
+
+    @classmethod
+    def of_formula(cls, formula: Formula) -> Self:
+        parts, factors = formula.parts, formula.factors.keys()
+        variables = list(dict.fromkeys(variable.column for variable in parts))
+        transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
+        unfilled = {v.column for v in (formula.response, *formula.offsets, *formula.indicators)}
+        return cls(
+            variables,
+            numbers={v.column for v in (formula.response, *transformed) if not v.condition},
+            compared={*variables} - {v.column for v in parts if not v.condition},
+            scalable={*variables} - {v.column for v in transformed} - factors,
+            fillable=[c for c in variables if c not in unfilled and c not in factors],
+            factors=[column for column in variables if column in factors],
+            conditions=[v.condition for v in parts if v.condition],
+        )
+
+    @classmethod
+    def of_matrix(cls, variables: Sequence[str], rows: str, keys: Sequence[str]) -> Self:
+        """The response may be filled too, as it is itself a mean of rows."""
+        numbers = set(variables)
+        return cls(variables, numbers, set(), numbers, variables, factors=[rows], keys=keys)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.variables, *self.factors, *self.keys]))
