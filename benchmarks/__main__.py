@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SECTIONS = ["fits", "rounds", "interfaces", "scale", "dashboard", "accuracy"]
+SECTIONS = ["fits", "rounds", "interfaces", "scale", "dashboard", "accuracy", "coverage"]
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")

@@ -1,10 +1,10 @@
-"""The default method against a fit that knows the true columns, and its intervals' coverage."""
+"""The default method against a fit that knows the true columns."""
 
 import numpy as np
 
 from benchmarks.harness import header, row
 from fedfit.experiments.simulations import sparse
-from tests.methods.trials import against_the_true_support, coverage, shifted, weakest
+from tests.methods.trials import against_the_true_support, shifted, weakest
 
 SEEDS = range(100, 110)
 WEAK = weakest(20_000, 500)
@@ -36,7 +36,3 @@ def main() -> None:
     report("shifted covariates, t3", against_the_true_support(moved, 40))
     wide = (sparse(4000, 5000, "t3", seed=seed) for seed in SEEDS)
     report("p = 5,000, 20 sites of 200, t3", against_the_true_support(wide, 20))
-
-    header("Loss", "Coverage of 95% intervals, for each of four coefficients")
-    for title, loss in {"Huber": {}, "0.5": {"quantile": 0.5}, "0.9": {"quantile": 0.9}}.items():
-        row(title, ", ".join(f"{share:.1%}" for share in coverage(loss, 2000)))

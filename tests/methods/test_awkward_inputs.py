@@ -109,6 +109,28 @@ def test_impossible_settings_are_refused(wrong):
         Study.parse(wrong)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"alpha": 10}, "set `penalty`"),
+        ({"alpha": "cv", "penalty": None}, "set `penalty`"),
+        ({"penalty": "lasso", "covariance": "model"}, "standard_errors = true"),
+        ({"method": "average", "max_rounds": 3}, "takes no max_rounds"),
+        ({"quantile": 0.5, "bandwidth": 1e308}, "too large"),
+        ({"quantile": 0.5, "bandwidth": 1e30}, "a million times"),
+        ({"penalty": "scad", "alpha": 1e308}, "too large"),
+    ],
+)
+def test_settings_that_would_have_no_true_effect_are_refused(settings, cause, sites, rng):
+    with pytest.raises(StudyError, match=cause):
+        fit(rng.normal(size=(60, 2)), rng.normal(size=60), sites, **settings)
+
+
+def test_more_columns_than_rows_ask_for_a_penalty(sites, rng):
+    with pytest.raises(StudyError, match=r"300 rows cannot determine 501 .* set `penalty`"):
+        fit(rng.normal(size=(300, 500)), rng.normal(size=300), sites)
+
+
 def test_too_few_rows_for_standard_errors():
     result = fit([[1, 2], [2, 1], [3, 5], [4, 3]], [1, 3, 2, 5], standard_errors=True)
     [estimate] = result.estimates

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fedfit.experiments import beijing
+from fedfit_server.results.statistics import coefficients
 from tests.methods.helpers import check_loss, fit, objective, residuals, theta
 from tests.support import shared_data
 
@@ -49,6 +50,23 @@ def test_stackloss_huber(sites):
 def test_azpro_least_squares():
     expected = [3.722959, 8.176271, -1.122335, 1.126922, 2.807318]
     np.testing.assert_allclose(theta(fit(*read("azpro"), 17, loss="squared")), expected, atol=1e-6)
+
+
+def test_the_automatic_threshold_reaches_the_mean_of_skewed_stays():
+    result = fit(*read("azpro"), 17)
+    assert theta(result)[1] == pytest.approx(8.176271, abs=1e-3)
+    assert result.estimates[0].estimand == "the conditional mean"
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.25, 0.5, 0.75, 0.9])
+def test_intervals_on_whole_days_hold_the_exact_quantiles(quantile):
+    from sklearn.linear_model import QuantileRegressor
+
+    exact = QuantileRegressor(quantile=quantile, alpha=0).fit(*read("azpro"))
+    result = fit(*read("azpro"), 17, quantile=quantile)
+    rows = coefficients(result, result.estimates[0])
+    for row, value in zip(rows, [exact.intercept_, *exact.coef_], strict=True):
+        assert row.lower - 1e-6 <= value <= row.upper + 1e-6
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ import statsmodels.api as sm
 from fedfit.experiments.simulations import low_rank, sparse
 from fedfit.local import fit_local
 from fedfit_client.data.arrays import Arrays
-from fedfit_client.data.design import Design
 from fedfit_common.study.definition import Study
+from fedfit_server.results.statistics import coefficients
+from tests.methods.coverage import MODELS, SETTINGS, Visits, coverage
 from tests.methods.helpers import fit
-from tests.methods.trials import against_the_true_support, coverage, shifted, weakest
+from tests.methods.trials import against_the_true_support, shifted, weakest
 
 NOISES = [(noise, varying) for noise in ("normal", "t3", "cauchy") for varying in (False, True)]
 WEAK = weakest(4000, 100)
@@ -71,17 +72,47 @@ def test_the_plug_in_alpha_recovers_the_rank():
     assert np.linalg.matrix_rank(estimate.coef.reshape(20, 20), rtol=1e-9) == 3
 
 
-@pytest.mark.parametrize("loss", [{}, {"quantile": 0.5}, {"quantile": 0.9}], ids=str)
-@pytest.mark.parametrize("repeats", [250, pytest.param(2000, marks=pytest.mark.slow)])
-def test_intervals_cover(loss, repeats):
-    assert 0.93 <= coverage(loss, repeats).mean() <= 0.97
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_intervals_cover(setting, model):
+    assert coverage(setting, MODELS[model], 2000)[0].min() >= 0.93
 
 
-class Visits(Arrays):
-    """Five consecutive rows for each patient."""
+@pytest.mark.parametrize(
+    ("setting", "model"),
+    [
+        ("the same, 10,000 rows", "Huber"),
+        ("counts, 3,000 rows", "Median"),
+        ("a level of 2 rows", "Squared"),
+        ("a level of 5 rows, three times as wide", "Huber"),
+        ("5 clusters", "Squared"),
+    ],
+)
+def test_intervals_cover_where_the_plain_sandwich_fails(setting, model):
+    covered, withheld = coverage(setting, MODELS[model], 100)
+    assert covered.min() >= 0.9 and not withheld.any()
 
-    def design(self, plan, site):
-        return Design.of(self.x, self.y, patients=np.arange(len(self.y)) // 5)
+
+def test_a_level_of_one_row_gets_no_interval_and_the_others_keep_theirs():
+    covered, withheld = coverage("a level of 1 row", MODELS["Squared"], 20)
+    assert withheld.tolist() == [1, 0] and covered[1] > 0.8
+
+
+def test_small_samples_get_the_jackknife():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+    inference = fit(x, y, 3, loss="squared").estimates[0].inference
+    expected = sm.OLS(y, sm.add_constant(x)).fit(cov_type="HC3").cov_params()
+    np.testing.assert_allclose(inference.covariance, expected * 60 / 57, rtol=1e-8)
+
+
+def test_the_classical_covariance_matches_statsmodels():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 2)), rng.normal(size=30)
+    result = fit(x, y, 3, loss="squared", covariance="model")
+    intervals = [(row.lower, row.upper) for row in coefficients(result, result.estimates[0])]
+    np.testing.assert_allclose(intervals, sm.OLS(y, sm.add_constant(x)).fit().conf_int())
 
 
 @pytest.mark.parametrize("clustered", [False, True])

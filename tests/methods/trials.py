@@ -31,18 +31,3 @@ def against_the_true_support(samples, sites, penalty="scad", quantile=0.5):
         f1.append(sample.f1(estimate.coef))
         rounds.append(len(result.rounds))
     return np.mean(ours) / np.mean(oracle), np.mean(f1), max(rounds)
-
-
-def coverage(loss, repeats):
-    """Of each coefficient's 95% interval: heteroscedastic t(3) noise at three unequal sites."""
-    shift, hits = stats.t(3).ppf(loss.get("quantile", 0.5)), []
-    for seed in range(repeats):
-        rng = np.random.default_rng(seed)
-        x = np.column_stack(
-            [rng.uniform(0, 2, 1500), rng.normal(size=1500), rng.random(1500) < 0.3]
-        )
-        y = 1 + x @ [1, -1, 0.5] + (1 + x[:, 0] / 2) * rng.standard_t(3, 1500)
-        inference = fit(x, y, [40, 400], **loss).estimates[0].inference
-        miss = abs(inference.values - [1 + shift, 1 + shift / 2, -1, 0.5])
-        hits.append(miss < 1.96 * np.sqrt(inference.covariance.diagonal()))
-    return np.mean(hits, axis=0)

@@ -229,3 +229,17 @@ def test_a_factor_is_not_taken_for_an_amount(codes):
     x, y, _ = sample()
     with pytest.raises(DataError, match="must hold numbers, unlike 'ward'"):
         HuberRegressor().fit(pd.DataFrame(x, columns=NAMES).assign(ward=codes), y)
+
+
+@pytest.mark.parametrize("third", [np.ones(40), np.arange(40) % 3 + 1])
+def test_weights_are_never_taken_for_site_labels(third):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(StudyError, match="sample_weight"):
+        HuberRegressor().fit(x, x[:, 0], third)
+    assert HuberRegressor().fit(x, x[:, 0], ["a", "b"] * 20).model_.result.sites == ["a", "b"]
+
+
+def test_alpha_without_a_penalty_is_an_error():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.raises(StudyError, match="set `penalty`"):
+        QuantileRegressor(alpha=10).fit(x, x[:, 0])

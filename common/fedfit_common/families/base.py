@@ -128,9 +128,10 @@ class Family(Schema):
         """The share of rows that tell of a coefficient's variance."""
         return 1
 
-    def no_errors(self, rows: int) -> str:
-        """Why so many rows give no standard errors, if they do not."""
-        return ""
+    @property
+    def fewest_rows(self) -> float:
+        """That a model, or one level of a factor, needs for a standard error."""
+        return 1.5
 
     @abstractmethod
     def spare(self, rows: int, size: int) -> float:

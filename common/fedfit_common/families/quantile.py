@@ -13,7 +13,7 @@ from fedfit_common.families.loss import Loss
 from fedfit_common.families.width import NARROWING, Residuals, Width
 from fedfit_common.schema import Array
 
-_TAIL_ROWS = 5
+_TAIL_ROWS = 4
 _KERNEL_REACH = 12
 """In bandwidths. The cap also keeps weights clear of subnormal numbers, which are slow."""
 
@@ -97,10 +97,9 @@ class Quantile(Loss):
         """Only the rows within the kernel tell of the density."""
         return min(2 * math.sqrt(math.pi) * self.bandwidth * weight, 1)
 
-    def no_errors(self, rows: int) -> str:
-        if min(self.quantile, 1 - self.quantile) * rows >= _TAIL_ROWS:
-            return ""
-        return f"{rows} rows leave fewer than {_TAIL_ROWS} beyond quantile {self.quantile:g}"
+    @property
+    def fewest_rows(self) -> float:
+        return _TAIL_ROWS / min(self.quantile, 1 - self.quantile)
 
 
 class Bandwidth(Width):

@@ -35,8 +35,8 @@ class Inference(Schema):
     """The number of patients, where errors are clustered by patient."""
     freedom: Array | None = None
     """Each entry's degrees of freedom."""
-    slack: Array | None = None
-    """For a discrete response: how far each entry's exact quantile may be from the smoothed one."""
+    steps: Array | None = None
+    """For a discrete response: the whole steps to which each entry's interval is widened."""
     withheld: str = ""
     """The coefficients that have no standard error, and why."""
     statistics: dict[str, float] = {}

@@ -51,21 +51,26 @@ def coefficients(result: Result, estimate: Estimate, level: float = 0.95) -> lis
     if inference := estimate.inference:
         from scipy import special  # slow to import, and predictions do without it
 
-        errors, freedom, slack = _std_errors(inference), _freedom(inference), _slack(inference)
-        reaches = special.stdtrit(freedom, (1 + level) / 2) * errors + slack
-        statistics = _beyond(inference) / np.where(errors > 0, errors, np.inf)
+        errors, freedom = _std_errors(inference), _freedom(inference)
+        reaches = special.stdtrit(freedom, (1 + level) / 2) * errors
+        statistics = inference.values / np.where(errors > 0, errors, np.inf)
         p_values = 2 * special.stdtr(freedom, -np.abs(statistics))
-        table = np.column_stack([inference.values, errors, statistics, p_values, reaches]).tolist()
-        for entry, (value, error, statistic, p_value, reach) in zip(
-            inference.entries, table, strict=True
+        lower, upper = inference.values - reaches, inference.values + reaches
+        if (steps := inference.steps) is not None:
+            whole = steps > 0
+            lower[whole] = np.floor(lower[whole] / steps[whole]) * steps[whole]
+            upper[whole] = np.ceil(upper[whole] / steps[whole]) * steps[whole] + 0.0
+        table = np.column_stack([inference.values, errors, statistics, p_values, lower, upper])
+        for entry, (value, error, statistic, p_value, low, high) in zip(
+            inference.entries, table.tolist(), strict=True
         ):
             rows[entry] = rows[entry]._replace(
                 refit=value if inference.conditional else None,
                 std_error=error,
                 statistic=statistic if error else None,
                 p_value=p_value if error else None,
-                lower=value - reach,
-                upper=value + reach,
+                lower=low,
+                upper=high,
             )
     return rows if result.plan.study.fit_intercept else rows[1:]
 
@@ -84,7 +89,7 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
         if not used.any():
             continue
         # In standard errors, so that the rank does not depend on the columns' units.
-        z = _beyond(inference)[used] / errors[used]
+        z = inference.values[used] / errors[used]
         correlation = inference.covariance[np.ix_(used, used)] / errors[used] / errors[used, None]
         solved, _, rank, _ = np.linalg.lstsq(correlation, z, rcond=1e-12)
         statistic, df = float(z @ solved), int(rank)
@@ -111,14 +116,3 @@ def _freedom(inference: Inference) -> Array:
         clusters = inference.clusters or Inference.NORMAL + 1
         freedom = np.full(len(inference.values), max(clusters - 1.0, 1))
     return np.where(freedom < Inference.NORMAL, freedom, np.inf)
-
-
-def _slack(inference: Inference) -> Array:
-    return 0 * inference.values if inference.slack is None else inference.slack
-
-
-def _beyond(inference: Inference) -> Array:
-    """The part of each value that tests count, so that they agree with the intervals."""
-    return np.asarray(
-        inference.values - inference.values.clip(-_slack(inference), _slack(inference))
-    )

@@ -209,10 +209,11 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
     section.remarks.append(f"Standard errors are {kind}.")
     if inference.withheld:
         section.remarks.append(f"No standard error for {inference.withheld}.")
-    if inference.slack is not None:
+    if inference.steps is not None:
         section.remarks.append(
-            "The response is discrete, so its exact quantiles move in whole steps. Intervals are "
-            "widened to hold them too, and tests agree with the intervals."
+            "The response is discrete, so its exact quantiles differ between groups by whole "
+            "steps. Estimates and tests are of the smoothed quantile. Intervals of groups are "
+            "widened to whole steps, so that they hold the exact one too."
         )
     if inference.conditional:
         section.remarks.append(

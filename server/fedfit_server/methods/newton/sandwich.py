@@ -38,6 +38,9 @@ class Frame:
         change = np.diag(1 / self._unit)
         change[0, 1:] = -problem.center[columns] / self._unit[1:]
         self.change = change[self._free, self._free]
+        mean, variance = problem.center[columns], (problem.variance * problem.unit**2)[columns]
+        self.dummies = np.append(True, np.isclose(variance, mean * (1 - mean)))[self._free]
+        """The intercept counts as one."""
         self.counts = np.full(len(self.entries), np.inf)
         """For each coefficient, the effective number of rows or patients that it rests on."""
 
@@ -90,8 +93,8 @@ class Sandwich:
         size, rows = len(columns) + int(problem.free[0]), problem.rows
         if not size or rows < size + max(size, _SPARE_ROWS):
             return f"{rows} rows are too few to estimate the variance of {size} coefficients"
-        if reason := course.family.no_errors(rows):
-            return reason
+        if rows < course.family.fewest_rows:
+            return f"{rows} rows leave too few beyond quantile {course.family.level}"
         if course.width.tied:
             return "the fit passes exactly through many rows, so residuals have no density there"
         if self._frame:
@@ -180,16 +183,13 @@ def _estimate(
         freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
 
     intercept, coef = problem.original(theta)
-    keep, step = counts > _ONE, _step(answers.get("lattice"), frame, theta)
-    names = [INTERCEPT, *problem.names]
-    lone, unit = (
-        [names[entry] for entry in frame.entries[~keep]],
-        ("row", "patient")[problem.clustered],
-    )
+    keep = counts > np.where(frame.dummies & (frame.entries > 0), loss.fewest_rows, _ONE)
+    names, unit = [INTERCEPT, *problem.names], "patients" if problem.clustered else "rows"
     if not keep.any():
-        return f"every coefficient rests on a single {unit}"
+        return f"every coefficient rests on too few {unit}"
+    lone = listing(names[entry] for entry in frame.entries[~keep])
+    step = _step(answers.get("lattice"), frame, theta)
     totals = {name: float(total) for name, total in answers.get("errors", {}).items()}
-    slack = step / 2 * np.sqrt(rows * frame.variances(np.linalg.inv(gram)))
     return Inference(
         entries=frame.entries[keep],
         values=np.append(intercept, coef)[frame.entries[keep]],
@@ -197,8 +197,8 @@ def _estimate(
         conditional=problem.penalty is not None,
         clusters=clusters if problem.clustered and robust else None,
         freedom=np.minimum(freedom[keep], Inference.NORMAL),
-        slack=slack[keep] if step else None,
-        withheld=f"{listing(lone)}, for resting on a single {unit}" if lone else "",
+        steps=step * frame.dummies[keep] if step else None,
+        withheld=lone and f"{lone}, for resting on too few {unit}",
         statistics=loss.statistics(totals, size),
     )
 
@@ -206,13 +206,10 @@ def _estimate(
 def _step(lattice: Sums | None, frame: Frame, theta: Array) -> float:
     """How far apart the values are on which residuals pile up, if they do.
 
-    The exact quantile then lies on one of them, and the smoothed one up to half a step away.
+    Exact quantiles then lie on them, and so differ between groups by whole steps.
     """
     if lattice is None or not (steps := np.array(STEPS)[lattice["off"] < 0.5]).size:
         return 0
-    problem, step, columns = frame.problem, steps.max(), frame.columns
-    mean, variance = problem.center[columns], (problem.variance * problem.unit**2)[columns]
-    graded = ~np.isclose(variance, mean * (1 - mean))  # any column but a dummy
-    smear = (theta[1:][columns] ** 2 * problem.variance[columns])[graded].sum()
-    left = float(np.exp(-2 * np.pi**2 * smear / step**2))
-    return float(step * left) if left > 0.01 and step > 1e-2 * problem.spread else 0
+    graded, step = frame.entries[~frame.dummies], float(steps.max())
+    smear = np.sqrt(theta[graded] ** 2 @ frame.problem.variance[graded - 1])
+    return step if smear < step / 3 and step > frame.problem.spread / 100 else 0

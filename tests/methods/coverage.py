@@ -1,0 +1,117 @@
+"""How often default 95% intervals hold the truth, for the tests and the benchmarks."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import stats
+
+from fedfit.local import fit_local
+from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.design import Design
+from fedfit_common.study.definition import Study
+from fedfit_server.results.statistics import coefficients
+
+MODELS = {
+    "Huber": {},
+    "Squared": {"loss": "squared"},
+    "Median": {"quantile": 0.5},
+    "Quantile 0.9": {"quantile": 0.9},
+}
+
+
+@dataclass(frozen=True)
+class Visits(Arrays):
+    """`visits` consecutive rows for each patient."""
+
+    visits: int = 5
+
+    def design(self, plan, site):
+        return Design.of(self.x, self.y, patients=np.arange(len(self.y)) // self.visits)
+
+
+def centre(law, model):
+    """What the model estimates of this law."""
+    return law.ppf(model["quantile"]) if "quantile" in model else law.mean()
+
+
+def split(x, y):
+    cuts = [len(y) // 10, len(y) // 3]
+    return [Arrays(*part) for part in zip(np.split(x, cuts), np.split(y, cuts), strict=True)]
+
+
+def two_groups(law, factor, rows, rng, model):
+    """Errors are `factor` times as wide in one group, beside a column with a true slope."""
+    x = np.column_stack([rng.random(rows) < 0.4, rng.normal(size=rows)])
+    y = x @ [1, 2] + np.where(x[:, 0], factor, 1) * law.rvs(rows, random_state=rng)
+    return split(x, y), [1 + (factor - 1) * centre(law, model), 2]
+
+
+def growing(rng, model):
+    x, law = np.column_stack([rng.uniform(0, 2, 1500), rng.normal(size=1500)]), stats.t(3)
+    y = x @ [1, -1] + (1 + x[:, 0]) * law.rvs(1500, random_state=rng)
+    return split(x, y), [1 + centre(law, model), -1]
+
+
+def whole_numbers(rows, rng, model):
+    """Counts whose mean differs between two groups by an amount that changes with each sample."""
+    laws = [stats.nbinom(6, 6 / (6 + mean)) for mean in rng.uniform(2, 9, 2)]
+    x = np.column_stack([rng.random(rows) < 0.4, rng.normal(size=rows)])
+    y = np.where(x[:, 0], *(law.rvs(rows, random_state=rng) for law in laws))
+    return split(x, y.astype(float)), [centre(laws[0], model) - centre(laws[1], model), 0]
+
+
+def small_level(size, factor, rng, model):
+    x = np.column_stack([rng.permutation(300) < size, rng.normal(size=300)])
+    y = x @ [1, 2] + np.where(x[:, 0], factor, 1) * rng.normal(size=300)
+    return split(x, y), [1 + (factor - 1) * centre(stats.norm(), model), 2]
+
+
+def few_clusters(count, rng, model):
+    """Patients of 30 rows. The first column is the patient's own, and the second varies."""
+    patient = np.arange(count).repeat(30)
+    x = np.column_stack(
+        [patient % 2, rng.normal(size=count)[patient] + rng.normal(size=30 * count)]
+    )
+    y = x @ [1, 2] + rng.normal(size=count)[patient] + rng.normal(size=30 * count)
+    return [Visits(x, y, visits=30)], [1, 2]
+
+
+SETTINGS = {
+    "normal, 200 rows": partial(two_groups, stats.norm(), 1, 200),
+    "t(3), 1,000 rows": partial(two_groups, stats.t(3), 1, 1000),
+    "lognormal, 1,000 rows": partial(two_groups, stats.lognorm(1), 1, 1000),
+    "lognormal, twice as wide in one group, 1,000 rows": partial(
+        two_groups, stats.lognorm(1), 2, 1000
+    ),
+    "the same, 10,000 rows": partial(two_groups, stats.lognorm(1), 2, 10_000),
+    "t(3), widening with a column": growing,
+    "counts, 300 rows": partial(whole_numbers, 300),
+    "counts, 3,000 rows": partial(whole_numbers, 3000),
+    "a level of 1 row": partial(small_level, 1, 1),
+    "a level of 2 rows": partial(small_level, 2, 1),
+    "a level of 5 rows": partial(small_level, 5, 1),
+    "a level of 5 rows, three times as wide": partial(small_level, 5, 3),
+    "a level of 20 rows, three times as wide": partial(small_level, 20, 3),
+    "a level of 50 rows, three times as wide": partial(small_level, 50, 3),
+    "5 clusters": partial(few_clusters, 5),
+    "10 clusters": partial(few_clusters, 10),
+    "20 clusters": partial(few_clusters, 20),
+}
+
+
+def coverage(setting, model, repeats, seed=0):
+    """For each of the two slopes: the share of its intervals that cover, and the share withheld."""
+    hits = np.empty((repeats, 2))
+    for repeat in range(repeats):
+        sites, truth = SETTINGS[setting](np.random.default_rng([seed, repeat]), model)
+        result = fit_local(Study(**model), {str(i): site for i, site in enumerate(sites)})
+        [estimate] = result.estimates
+        for index, row in enumerate(coefficients(result, estimate)[1:]):
+            if row.lower is None:
+                assert estimate.no_inference or estimate.inference.withheld
+            hits[repeat, index] = (
+                np.nan if row.lower is None else row.lower <= truth[index] <= row.upper
+            )
+    given = np.count_nonzero(~np.isnan(hits), axis=0)
+    return np.where(given, np.nansum(hits, axis=0) / np.maximum(given, 1), 1), 1 - given / repeats
