@@ -88,7 +88,11 @@ def _add_run(
         round = Round(n, "fit", ["gradient"], 0.02, traffic, progress)
         store.runs.add_round(id, round, "", Totals(sums=[]))
     if finished:
-        store.runs.move(id, "converged", result=result.model_copy(update={"sites": sites}))
+        store.runs.move(
+            id,
+            "converged",
+            result=result.model_copy(update={"sites": sites, "rounds": []}).model_dump_json(),
+        )
     else:
         store.runs.move(id, "cancelled")
 

@@ -7,10 +7,9 @@ from fedfit_common import __version__
 
 if TYPE_CHECKING:
     from fedfit.estimators import HuberRegressor, MatrixRegressor, QuantileRegressor
-    from fedfit.inspection import describe
     from fedfit.model import Model, load
     from fedfit.remote import connect
-    from fedfit.studies import fit
+    from fedfit.studies import describe, fit
     from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError
     from fedfit_common.study.definition import Study
 
@@ -34,10 +33,9 @@ __all__ = [
 # Imported on first use, so that the command line and a site start without scikit-learn.
 _HOMES = {
     "fedfit.estimators": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
-    "fedfit.inspection": ("describe",),
     "fedfit.model": ("Model", "load"),
     "fedfit.remote": ("connect",),
-    "fedfit.studies": ("fit",),
+    "fedfit.studies": ("describe", "fit"),
     "fedfit_common.errors": ("DataError", "FedfitError", "SiteError", "StudyError"),
     "fedfit_common.study.definition": ("Study",),
 }

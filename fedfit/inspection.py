@@ -1,11 +1,9 @@
-"""Looking at data before a fit: the analyst's Table 1, and the steward's check of a file."""
+"""The steward's check of a file."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fedfit.local import federate
-from fedfit.sources import read_sites
 from fedfit_client.data import loading
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.dataset import Dataset
@@ -16,29 +14,9 @@ from fedfit_client.site import Site
 from fedfit_common.labels import listing
 from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
-from fedfit_server.analyses import describe as table_one
 from fedfit_server.analyses.agreement import agree
 from fedfit_server.methods.problem import open_problem
 from fedfit_server.results.layout import Section, Table, as_text, count
-from fedfit_server.results.table_one import Description
-
-
-def describe(
-    data: Any,
-    study: Study | dict[str, Any] | str | Path | None = None,
-    *,
-    split_by: str | None = None,
-    by_site: bool = True,
-    policy: str | Path | None = None,
-) -> Description:
-    """Table 1 of the study's variables on its rows or, without a model, of every column.
-
-    `data`, `study`, `split_by` and `policy` are as in `fedfit.fit`.
-    """
-    study = Study.of({} if study is None else study)
-    rules = None if policy is None else Policy.from_toml(Path(policy))
-    federation = federate(study, read_sites(data, split_by), policy=rules)
-    return table_one.describe(federation, study, by_site)
 
 
 def check(path: Path, study: Study | None, policy: Policy | None) -> Iterator[str]:

@@ -130,3 +130,8 @@ def load(path: Path | str) -> Model:
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     return Model(result)
+
+
+def for_python(result: object) -> Any:
+    """A saved model gains its methods. Other results have their own."""
+    return Model(result) if isinstance(result, Result) else result

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from urllib.parse import quote
 
 from httpx_sse import EventSource
@@ -24,8 +24,6 @@ from fedfit_common.service.outbound import Peer
 from fedfit_common.service.retry import retrying
 from fedfit_common.study.definition import Study
 from fedfit_server.federation.federation import Journal
-from fedfit_server.results.result import Result
-from fedfit_server.results.table_one import Description
 from fedfit_server.service.records import (
     Invitation,
     Role,
@@ -38,8 +36,10 @@ from fedfit_server.service.records import (
 
 if TYPE_CHECKING:
     from fedfit.model import Model
+    from fedfit_server.results.table_one import Description
 
 type StudyLike = Study | dict[str, Any] | str | Path
+type Waiting = Callable[[str], None] | None
 
 
 def connect(
@@ -70,7 +70,7 @@ def connect(
 
 class Client:
     def __init__(self, peer: Peer, token: str, patience: float) -> None:
-        self.url, self._patience = peer.url, patience
+        self.url, self.ca, self._patience = peer.url, peer.ca, patience
         self._api = Api(peer, token)
 
     def __enter__(self) -> Self:
@@ -80,13 +80,24 @@ class Client:
         self._api.close()
 
     def fit(
+        self, study: StudyLike, journal: Journal | None = None, waiting: Waiting = None
+    ) -> Model:
+        return cast("Model", self.analyse(study, "fit", journal, waiting))
+
+    def describe(self, study: StudyLike | None = None, by_site: bool = True) -> Description:
+        """Table 1 of the study's variables or, without a model, of every allowed column."""
+        return cast("Description", self.analyse(study or {}, "describe", by_site=by_site))
+
+    def analyse(
         self,
         study: StudyLike,
+        analysis: str,
         journal: Journal | None = None,
-        waiting: Callable[[str], None] | None = None,
-    ) -> Model:
-        """Submit a study and wait for its model. An interrupt cancels the run."""
-        id = self.submit(study).id
+        waiting: Waiting = None,
+        **options: Any,
+    ) -> Any:
+        """Submit an analysis and wait for its result. An interrupt cancels the run."""
+        id = self.submit(study, analysis, **options).id
         try:
             return self.wait(id, journal, waiting)
         except KeyboardInterrupt:
@@ -94,15 +105,15 @@ class Client:
                 self.cancel(id)
             raise
 
-    def wait(
-        self,
-        id: str,
-        journal: Journal | None = None,
-        waiting: Callable[[str], None] | None = None,
-    ) -> Model:
-        """The run's model, once it has one. `waiting` is told who is waited for, and why."""
-        from fedfit.model import Model  # slow to import, and operators' commands do without
+    def wait(self, id: str, journal: Journal | None = None, waiting: Waiting = None) -> Any:
+        """The run's model or table, once it has one."""
+        from fedfit.model import for_python  # slow to import
 
+        self.finish(id, journal, waiting)
+        return for_python(self._outlast(lambda: self.result(id)))
+
+    def finish(self, id: str, journal: Journal | None = None, waiting: Waiting = None) -> Run:
+        """Raises why the run ended, unless with a result. `waiting` hears who is waited for."""
         journal, said = journal or Journal(), ""
         for update in self.follow(id, waiting):
             for round in update.rounds:
@@ -113,13 +124,13 @@ class Client:
             said = why
         run = update.run
         if run.has_result:
-            return Model(self._outlast(lambda: self.result(id)))
+            return run
         failure = run.error or Failure.relayed(Cancelled("the run was cancelled"))
         advice = f"; run {id} can be resumed" if run.resumable else ""
         advice += f", or run again without {failure.site}" if failure.site and run.sites[1:] else ""
         raise failure.model_copy(update={"message": failure.message + advice}).error()
 
-    def follow(self, id: str, waiting: Callable[[str], None] | None = None) -> Iterator[Update]:
+    def follow(self, id: str, waiting: Waiting = None) -> Iterator[Update]:
         """Until the run is no longer active. The latest round may come again, with progress."""
         after = 0
         while True:
@@ -131,14 +142,12 @@ class Client:
                         return
                     after = max([after, *(round.number - 1 for round in update.rounds)])
 
-    def submit(self, study: StudyLike) -> Run:
-        """`study` is a Study, its settings, or the path of its TOML file."""
-        return Run(**self._api.call("POST", "/v1/runs", _settings(study)))
-
-    def describe(self, study: StudyLike | None = None, by_site: bool = True) -> Description:
-        """Table 1 of the study's variables or, without a model, of every allowed column."""
-        path = f"/v1/describe?by_site={by_site}"
-        return Description(**self._api.call("POST", path, _settings(study or {})))
+    def submit(self, study: StudyLike, analysis: str = "fit", **options: Any) -> Run:
+        """`study` is a Study, its settings, the path of its TOML file, or a formula alone."""
+        settings = Study.of(study).model_dump(mode="json", exclude_defaults=True)
+        return Run(
+            **self._api.call("POST", _path("analyses", analysis), {"study": settings, **options})
+        )
 
     def run(self, id: str) -> Run:
         return Run(**self._api.call("GET", _path("runs", id)))
@@ -146,9 +155,13 @@ class Client:
     def runs(self, limit: int = 50, offset: int = 0) -> RunPage:
         return RunPage(**self._api.call("GET", f"/v1/runs?limit={limit}&offset={offset}"))
 
-    def result(self, id: str) -> Result:
+    def result(self, id: str) -> Any:
+        """As data, of the run's kind of analysis."""
+        from fedfit_server.analyses.registry import kind_of  # operators' commands do without
+
+        kind = kind_of(self.run(id).analysis)
         with self._api.stream("GET", _path("runs", id, "result")) as response:
-            return Result.from_json(response.read().decode())
+            return kind.read(response.read())
 
     def cancel(self, id: str) -> Run:
         return Run(**self._api.call("POST", _path("runs", id, "cancel")))
@@ -199,7 +212,7 @@ class Client:
         events = read()
         return chain([next(events)], events)
 
-    def _outlast[T](self, call: Callable[[], T], waiting: Callable[[str], None] | None = None) -> T:
+    def _outlast[T](self, call: Callable[[], T], waiting: Waiting = None) -> T:
         def tell(cause: str) -> None:
             if waiting:
                 waiting(f"waiting for the server: {cause}")
@@ -215,7 +228,3 @@ def _checked(token: str) -> str:
 
 def _path(*parts: str) -> str:
     return "/v1/" + "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
-
-
-def _settings(study: StudyLike) -> dict[str, Any]:
-    return Study.of(study).model_dump(mode="json", exclude_defaults=True)

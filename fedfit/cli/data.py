@@ -11,32 +11,19 @@ from fedfit_common.text import printable
 StudyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A study, as TOML.")]
 
 
+@options.given(options.Sites)
 def describe(
-    files: options.Files = None,
+    sites: options.Sites,
     study: StudyFile = None,
-    split_by: options.SplitBy = None,
     by_site: Annotated[bool, typer.Option(help="Add a column for each site.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    policy: options.PolicyFile = None,
-    server: options.Server = None,
-    token: options.Token = None,
-    ca: options.Ca = None,
 ) -> None:
     """Table 1: counts, means, spreads and missing values, overall and by site.
 
     Of the study's variables on its rows or, without a study, of every column.
     """
-    options.check_source(files, split_by, policy, server)
-    if server:
-        from fedfit.remote import connect
-
-        with connect(server, token, ca=ca) as client:
-            table = client.describe(study or {}, by_site)
-    else:
-        from fedfit import inspection
-
-        table = inspection.describe(files, study, split_by=split_by, by_site=by_site, policy=policy)
+    table = sites.analyse(study or {}, "describe", by_site=by_site)
     text = table.model_dump_json(indent=2) if as_json else table.to_csv() if as_csv else str(table)
     print(printable(text).rstrip("\n"))
 

@@ -29,37 +29,26 @@ Csv = Annotated[
 ]
 
 
+@options.given(options.Sites)
 def fit(
+    sites: options.Sites,
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study, a TOML file.")],
-    files: options.Files = None,
-    split_by: options.SplitBy = None,
     as_json: Json = False,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model.")] = None,
     report: Report = None,
     csv: Csv = None,
-    policy: options.PolicyFile = None,
-    server: options.Server = None,
-    token: options.Token = None,
-    ca: options.Ca = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> None:
     """Fit a study on files, or on a server's sites.
 
     Exits with status 3 if the fit did not converge.
     """
-    options.check_source(files, split_by, policy, server)
-    _check_outputs([out, report, csv], [study, *(files or ()), *filter(None, [policy])])
+    from fedfit.progress import ProgressDisplay
+
+    _check_outputs([out, report, csv], [study, *(sites.files or ()), *filter(None, [sites.policy])])
     _leave_non_convergence_to_the_summary()
-    if server:
-        from fedfit.progress import ProgressDisplay
-        from fedfit.remote import connect
-
-        with connect(server, token, ca=ca) as client, ProgressDisplay(quiet) as display:
-            model = client.fit(study, display, display.waiting)
-    else:
-        from fedfit import studies
-
-        model = studies.fit(study, files, split_by=split_by, policy=policy, progress=not quiet)
+    with ProgressDisplay(quiet) as display:
+        model = sites.analyse(study, "fit", display)
     if out:
         model.save(out)
     _present(model, as_json, report, csv)

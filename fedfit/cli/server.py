@@ -84,13 +84,12 @@ def recover_admin(
     """Print a new admin token, made directly in the store, for when all are lost."""
     from fedfit_common.errors import SettingsError
     from fedfit_server.service.coordinator import open_store
-    from fedfit_server.service.coordinator.tokens import Tokens
     from fedfit_server.service.settings import Settings
 
     settings = Settings.load(config, state=state, database=database)
     if not (settings.database or exists(settings.state)):
         raise SettingsError(f"no server has run in {settings.state}; set --state")
-    print(Tokens(open_store(settings).tokens).create(name, "admin"))
+    print(open_store(settings).tokens.create(name, "admin"))
 
 
 def _lead_site(settings: Settings) -> LocalLink:

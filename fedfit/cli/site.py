@@ -53,29 +53,15 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's key.")] = None,
     ca: Annotated[Path | None, typer.Option(help="Who signed the server's certificate.")] = None,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow plain HTTP beyond this machine.")
-    ] = False,
+        bool | None, typer.Option("--insecure", help="Allow plain HTTP beyond this machine.")
+    ] = None,
 ) -> None:
     """Serve sums over a file's rows, under the steward's policy.
 
     Each option is also a FEDFIT_SITE_* variable, and a key of the --config file.
     """
-    settings = site_settings(
-        config,
-        data=files or None,
-        port=port,
-        host=host,
-        name=name,
-        policy=policy,
-        state=state,
-        server=server,
-        invitation=invitation,
-        url=url,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        ca=ca,
-        insecure=insecure or None,
-    )
+    flags = {name: value for name, value in locals().items() if name not in ("config", "files")}
+    settings = site_settings(config, data=files or None, **flags)
     from fedfit_client.service.startup import run
 
     run(settings)

@@ -9,6 +9,7 @@ from fedfit_client.data.loading import from_frame
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import Fit
 from fedfit_server.federation.links.in_process import LocalLink
 from fedfit_server.service.app import create_app
 from fedfit_server.service.coordinator import Coordinator
@@ -22,7 +23,6 @@ HOSTILE = f"y ~ x + `{SCRIPT}` + `{FORMULA}`"
 class Gate(LocalLink):
     """Answers `allowed` more requests, then has the study wait for approval, or refuses it."""
 
-    hosted = False  # or nobody would wait for it
     allowed = float("inf")
     refuses = False
 
@@ -67,7 +67,7 @@ class Federation:
 
     def submit(self, **settings):
         study = Study.parse({"dataset": "flat", "formula": "y ~ x"} | settings)
-        return self.service.runs.submit(study, "admin").id
+        return self.service.runs.submit(Fit(study=study), "admin").id
 
     def reach(self, id, *states):
         """Waits for one of the states, or else for the run to end."""

@@ -195,3 +195,15 @@ def test_sizes_are_short_and_right_to_three_digits(amount):
     assert "e" not in value
     scale = 1000 ** ["B", "kB", "MB", "GB", "TB"].index(unit)
     assert float(value) * scale == pytest.approx(amount, rel=0.005)
+
+
+def test_table_1_starts_from_the_form_and_its_labels_stay_text(federation, admin):
+    form = {"dataset": "flat", "kind": "formula", "loss": "huber", "sites": [SCRIPT, FORMULA]}
+    assert post(admin, "/studies/new", **form).status_code == 422  # a fit needs a formula
+    path = post(admin, "/studies/new", **form, analysis="describe").url.path
+    run = federation.reach(path.rpartition("/")[2])
+    page = admin.get(path).text
+    assert run.state == "finished" and "y, mean (SD)" in page and SCRIPT not in page
+    assert f"'{FORMULA}" in admin.get(f"{path}/table.csv").text
+    assert admin.get(f"{path}/model.json").status_code == 404
+    assert admin.get(f"/dashboard/compare?run={run.id}&run={federation.fit()}").status_code == 409

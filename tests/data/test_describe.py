@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from fedfit import describe
 from fedfit.cli import app
-from fedfit.inspection import describe
 from fedfit.local import federate
 from fedfit.sources import read_sites
 from fedfit_client.data.dataset import Limits
 from fedfit_client.data.loading import from_frame
-from fedfit_common.errors import Refused, StudyError
+from fedfit_common.errors import Refused, Rule, StudyError
 from fedfit_common.protocol.setup import Describe
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.describe import describe as table_one
@@ -108,7 +108,7 @@ def test_a_site_that_refuses_to_stand_alone_leaves_the_rest():
     class Shy(Federation):
         def ask(self, question, sites=None):
             if sites == ["c"]:
-                raise Refused("c", "cover: not on its own")
+                raise Refused("c", "cover: not on its own", Rule.COVER)
             return super().ask(question, sites)
 
     table = table_one(Shy(federate(Study(), read_sites(PARTS)).links), Study())

@@ -114,6 +114,7 @@ def test_the_federation_goes_on_where_it_stopped(stored, expected, services):
         runs = client.runs().runs
         for run, then in zip(runs, expected["runs"], strict=True):
             assert without_new_keys(run.model_dump(mode="json"), then) == then
+        assert {(run.analysis, len(run.options)) for run in runs} == {("fit", 0)}
         [done] = [run.id for run in runs if run.has_result]
         assert_same(client.wait(done), expected["fit"], stored)
 

@@ -28,6 +28,8 @@ LEAST_ROLE = {
     "GET /v1/runs/{id}/events": "read-only",
     "GET /v1/runs/{id}/result": "read-only",
     "POST /v1/describe": "analyst",
+    "POST /v1/analyses/fit": "analyst",
+    "POST /v1/analyses/describe": "analyst",
     "POST /v1/runs": "analyst",
     "POST /v1/runs/{id}/cancel": "analyst",
     "POST /v1/runs/{id}/resume": "analyst",

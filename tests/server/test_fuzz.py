@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from fedfit_server.analyses.fit import Fit
 from fedfit_server.service.coordinator import Coordinator
 from fedfit_server.service.settings import Settings
 from tests.server.federation import ADMIN, STUDY, FlakyLink, serving
@@ -21,7 +22,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, effort, caplog):
     coordinator = Coordinator(settings, [FlakyLink("a", 0)])
     admin = coordinator.tokens.check(ADMIN)
     coordinator.tokens.check = lambda _: admin  # or the fuzzer could lock itself out
-    coordinator.runs.submit(STUDY, "ann")
+    coordinator.runs.submit(Fit(study=STUDY), "ann")
     with serving(coordinator) as api:
         command = [
             Path(sys.executable).with_name("schemathesis"),

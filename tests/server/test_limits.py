@@ -5,6 +5,8 @@ from contextlib import closing
 import pytest
 
 from fedfit_common.errors import Throttled
+from fedfit_server.analyses.describe import TableOne
+from fedfit_server.analyses.fit import Fit
 from fedfit_server.service import coordinator as service
 from fedfit_server.service.coordinator import Coordinator, throttle
 from fedfit_server.service.settings import Settings
@@ -64,7 +66,7 @@ def test_each_token_has_its_own_rate(server, api):
 
 def test_revoking_a_token_ends_its_event_stream(server, api):
     leaver = bearer(server.tokens.create("leaver", "read-only"))
-    id = server.runs.submit(STUDY, "ann").id
+    id = server.runs.submit(Fit(study=STUDY), "ann").id
     with api.stream("GET", f"/v1/runs/{id}/events", headers=leaver, timeout=10) as response:
         lines = response.iter_lines()
         next(line for line in lines if '"state":"waiting"' in line)
@@ -74,10 +76,11 @@ def test_revoking_a_token_ends_its_event_stream(server, api):
 
 
 def test_requests_for_table_1_cannot_take_all_of_the_apis_threads(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "MAX_DESCRIBING", 1)
+    monkeypatch.setattr(service, "MAX_ANSWERING", 1)
+    table = TableOne(study=STUDY)
     with closing(Coordinator(Settings(state=tmp_path), [FlakyLink("a", 0)])) as server:
-        monkeypatch.setattr(service, "describe", lambda *_: server.describe(STUDY))
+        monkeypatch.setattr(TableOne, "run", lambda *_: server.answer(table))
         with pytest.raises(Throttled):
-            server.describe(STUDY)
+            server.answer(table)
         monkeypatch.undo()
-        assert "y" in str(server.describe(STUDY))
+        assert "y" in str(server.answer(table))

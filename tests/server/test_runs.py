@@ -10,8 +10,9 @@ from sqlalchemy.exc import OperationalError
 
 from fedfit_common.errors import Conflict, NotFound, Refused, Rule, SettingsError, StudyError
 from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import Fit
 from fedfit_server.service.app import create_app
-from fedfit_server.service.coordinator import Coordinator, attempt, journal
+from fedfit_server.service.coordinator import Coordinator, journal
 from fedfit_server.service.coordinator import scheduler as runs
 from fedfit_server.service.settings import Settings
 from fedfit_server.service.store import tables
@@ -48,14 +49,14 @@ def reaches(server, id, *states):
 
 def half_done(start):
     server = start(sites(GONE_AFTER))
-    id = server.runs.submit(STUDY, "ann").id
+    id = server.runs.submit(Fit(study=STUDY), "ann").id
     assert reaches(server, id, "waiting").rounds == GONE_AFTER
     return server, id
 
 
 def assert_as_undisturbed(server, id):
     reaches(server, id, "converged")
-    calm = reaches(server, server.runs.submit(STUDY, "ann").id, "converged")
+    calm = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "converged")
     result, expected = server.runs.result(id), server.runs.result(calm.id)
     assert_array_equal(coefficients(result), coefficients(expected))
     assert [(r.number, r.questions, r.progress) for r in result.rounds] == [
@@ -65,7 +66,7 @@ def assert_as_undisturbed(server, id):
 
 def test_a_run_says_who_it_waits_for_and_goes_on_when_they_return(start):
     server = start(links := sites(GONE_AFTER))
-    id = server.runs.submit(STUDY, "ann").id
+    id = server.runs.submit(Fit(study=STUDY), "ann").id
     [(name, wait)] = reaches(server, id, "waiting").waiting.items()
     assert (name, wait.reason, wait.cause) == ("b", "outage", "it is switched off")
     assert (wait.until - wait.since).total_seconds() == pytest.approx(600)
@@ -75,7 +76,7 @@ def test_a_run_says_who_it_waits_for_and_goes_on_when_they_return(start):
 
 def test_past_its_limit_a_run_stops_and_can_be_resumed(start):
     server = start(links := sites(GONE_AFTER), outage_seconds=0.1)
-    id = server.runs.submit(STUDY, "ann").id
+    id = server.runs.submit(Fit(study=STUDY), "ann").id
     run = reaches(server, id, "stopped")
     assert (run.error.site, run.error.code, run.waiting) == ("b", "unreachable", {})
     with pytest.raises(Conflict, match="no result"):
@@ -99,7 +100,9 @@ def test_a_cancelled_run_survives_a_restart_as_such_and_can_be_resumed(start):
 
 def test_resuming_straight_after_cancelling_doubles_no_round(start):
     server = start(sites())
-    id = server.runs.submit(Study(formula="y ~ a + b", quantile=(0.1, 0.5, 0.9)), "ann").id
+    id = server.runs.submit(
+        Fit(study=Study(formula="y ~ a + b", quantile=(0.1, 0.5, 0.9))), "ann"
+    ).id
     with pytest.raises(Conflict, match="its state is converged"):
         while True:
             seen = server.runs.cancel(id).rounds
@@ -152,7 +155,7 @@ def test_an_outage_of_the_database_only_delays_a_run(start, monkeypatch):
             raise OperationalError("COMMIT", None, OSError("connection lost"))
 
     monkeypatch.setattr(server.store.runs, "add_round", lose_the_reply_once)
-    assert_as_undisturbed(server, server.runs.submit(STUDY, "ann").id)
+    assert_as_undisturbed(server, server.runs.submit(Fit(study=STUDY), "ann").id)
     assert len(failures) == 1
 
 
@@ -171,28 +174,30 @@ def test_going_on_without_a_site_is_a_new_study_that_names_who_took_part(start):
 
 def test_a_run_that_did_not_converge_has_its_own_state(start):
     server = start(sites())
-    id = server.runs.submit(STUDY.model_copy(update={"max_rounds": 1}), "ann").id
+    id = server.runs.submit(Fit(study=STUDY.model_copy(update={"max_rounds": 1})), "ann").id
     reaches(server, id, "unconverged")
     assert not server.runs.result(id).converged
 
 
 def test_a_wrong_study_fails_with_the_cause_and_a_crash_without_it(start, monkeypatch):
     server = start(sites())
-    run = reaches(server, server.runs.submit(Study(formula="y ~ weight"), "ann").id, "failed")
+    run = reaches(
+        server, server.runs.submit(Fit(study=Study(formula="y ~ weight")), "ann").id, "failed"
+    )
     assert "site a" in run.error.message and "weight" in run.error.message
     with pytest.raises(StudyError, match="no site c is enrolled; the sites are a, b"):
-        server.runs.submit(STUDY.model_copy(update={"sites": ("c",)}), "ann")
+        server.runs.submit(Fit(study=STUDY.model_copy(update={"sites": ("c",)})), "ann")
     with pytest.raises(NotFound):
         server.runs.get("\0")
-    monkeypatch.setattr(attempt, "fit", lambda *_: {}["a secret"])
-    run = reaches(server, server.runs.submit(STUDY, "ann").id, "failed")
+    monkeypatch.setattr(Fit, "run", lambda *_: {}["a secret"])
+    run = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "failed")
     assert "KeyError" in run.error.message and "secret" not in run.error.message
 
 
 def test_runs_beyond_the_limit_queue(start):
     server = start(links := sites(), max_runs=1)
     links[0].gate.clear()
-    first, second, third = (server.runs.submit(STUDY, "ann").id for _ in range(3))
+    first, second, third = (server.runs.submit(Fit(study=STUDY), "ann").id for _ in range(3))
     reaches(server, first, "running")
     states = server.runs.get(second).state, server.runs.cancel(third).state
     server.runs.resume(third)
@@ -206,14 +211,14 @@ def test_the_queue_is_bounded_for_each_analyst_and_for_all(start, monkeypatch):
     monkeypatch.setattr(runs, "MAX_ACTIVE_EACH", 1)
     monkeypatch.setattr(runs, "MAX_ACTIVE", 2)
     server = start(sites(0))
-    paused = server.runs.cancel(server.runs.submit(STUDY, "ann").id)
+    paused = server.runs.cancel(server.runs.submit(Fit(study=STUDY), "ann").id)
     wait_until(lambda: not server.runs._unfinished())
-    server.runs.submit(STUDY, "ann")
+    server.runs.submit(Fit(study=STUDY), "ann")
     with pytest.raises(Conflict, match="ann has 1 runs"):
         server.runs.resume(paused.id)
-    server.runs.submit(STUDY, "bob")
+    server.runs.submit(Fit(study=STUDY), "bob")
     with pytest.raises(Conflict, match="2 runs are queued"):
-        server.runs.submit(STUDY, "cat")
+        server.runs.submit(Fit(study=STUDY), "cat")
 
 
 def test_only_a_run_that_has_ended_can_be_deleted(start):
@@ -239,9 +244,9 @@ def test_a_refusal_that_the_method_worked_round_is_replayed(start):
         return [FlakyLink("a", 0), link]
 
     server = start(refusing_once(float("inf")))
-    calm = reaches(server, server.runs.submit(STUDY, "ann").id, "converged")
+    calm = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "converged")
     server = start(refusing_once(GONE_AFTER + 4))
-    id = reaches(server, server.runs.submit(STUDY, "ann").id, "waiting").id
+    id = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "waiting").id
     assert server.store.runs.totals(id, GONE_AFTER + 2)[1].refusal[0] == "b"
 
     server = start(sites())  # these would not refuse, so only the replay can take that turn
@@ -256,7 +261,7 @@ def test_a_refusal_that_the_method_worked_round_is_replayed(start):
 
 def test_following_gives_every_round_with_its_final_progress(start):
     server = start(sites())
-    id = server.runs.submit(STUDY, "ann").id
+    id = server.runs.submit(Fit(study=STUDY), "ann").id
 
     async def follow():
         return [update async for update in server.runs.follow(id)]

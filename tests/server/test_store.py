@@ -16,11 +16,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from sqlalchemy import create_engine, make_url, text
 from sqlalchemy.exc import IntegrityError, NoResultFound, OperationalError
 
-from fedfit_common.errors import ServerError
+from fedfit_common.errors import Conflict, ServerError
 from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.status import Status
 from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic, Wait
-from fedfit_server.service.records import RESUMABLE, Run, Token, Usage
+from fedfit_server.service.records import RESUMABLE, Run, Usage
 from fedfit_server.service.store import Store
 from fedfit_server.service.store.site_store import Enrolment
 from fedfit_server.service.store.tables import metadata, now
@@ -146,8 +146,8 @@ def test_totals_are_kept_only_while_they_may_be_replayed(store):
     store.runs.move(id, "stopped", error=Failure(code="unreachable", message="off", site="a"))
     assert store.runs.get(id).error.site == "a"
     assert store.runs.totals(id, 1)
-    store.runs.move(id, "converged", since=RESUMABLE, result=result)
-    assert store.runs.result(id).model_dump_json() == result.model_dump_json()
+    store.runs.move(id, "converged", since=RESUMABLE, result=result.model_dump_json())
+    assert store.runs.result(id) == result.model_dump_json()
     with pytest.raises(NoResultFound):
         store.runs.totals(id, 1)
 
@@ -173,12 +173,12 @@ def test_many_threads_write_at_once(store):
 
 
 def test_a_revoked_token_is_not_found_and_keeps_its_name(store):
-    token = Token(name="ann", role="analyst", created_at=now())
-    assert store.tokens.add(token, "one")
-    assert store.tokens.find("one") == token
+    secret = store.tokens.create("ann", "analyst")
+    assert store.tokens.check(secret).name == "ann"
     store.tokens.revoke("ann")
-    assert store.tokens.find("one") is None
-    assert not store.tokens.add(token, "two")
+    assert store.tokens.check(secret) is None
+    with pytest.raises(Conflict, match="there is, or was"):
+        store.tokens.create("ann", "analyst")
 
 
 def test_enrolment_uses_up_the_invitation(store):
@@ -204,7 +204,7 @@ def test_deleting_a_run_leaves_nothing_of_it_and_all_of_the_others(store):
     stopped, finished, kept = (add_run(store).id for _ in range(3))
     for id in (stopped, finished, kept):
         store.runs.add_round(id, result.rounds[0], "asked", NOTHING)
-    store.runs.move(finished, "converged", result=result)
+    store.runs.move(finished, "converged", result=result.model_dump_json())
     store.runs.delete(stopped)
     store.runs.delete(finished)
     with store.engine.connect() as connection:

@@ -42,7 +42,7 @@ class Peer:
             raise SettingsError("an address must hold no password, query or fragment")
         if address.scheme not in ("http", "https") or not host or (address.port or 0) >= 2**16:
             raise SettingsError(f"{url!r} is not an address like https://host:port")
-        self.url, self.port = str(address).rstrip("/"), address.port
+        self.url, self.port, self.ca = str(address).rstrip("/"), address.port, ca
         local = is_loopback(host)
         if address.scheme == "http" and not (local or insecure):
             raise SettingsError(

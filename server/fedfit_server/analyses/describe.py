@@ -5,15 +5,38 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedfit_common.errors import Refused
+from fedfit_common.errors import Rule
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.setup import Describe
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses import agreement
+from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
 from fedfit_server.results.table_one import Count, Description, Numbers, Profile
 
 MAX_LEVELS_SHOWN = 30
+
+
+class TableOne(Analysis[Description]):
+    """Table 1 of the study's variables or, without a model, of every allowed column."""
+
+    kind, action, result_type, needs_model = "describe", "Make Table 1", Description, False
+    downloads = {
+        "table.json": Download("JSON", "application/json", Description.model_dump_json),
+        "table.csv": Download("CSV", "text/csv", Description.to_csv),
+    }
+
+    by_site: bool = True
+
+    def run(self, federation: Federation) -> Description:
+        return describe(federation, self.study, self.by_site)
+
+    def caption(self) -> str:
+        return "Table 1"
+
+    @staticmethod
+    def show(result: Description) -> Description:
+        return result
 
 
 def describe(federation: Federation, study: Study, by_site: bool = True) -> Description:
@@ -29,9 +52,9 @@ def describe(federation: Federation, study: Study, by_site: bool = True) -> Desc
 
     sites: dict[str, Profile | None] = {}
     for link in federation.links if by_site and len(federation.links) > 1 else ():
-        try:
+        with federation.expecting(list(Rule)) as refusals:
             sites[link.name] = _profile(question, federation.ask(question, [link.name]), minimum)
-        except Refused as refusal:
+        for refusal in refusals:
             sites[link.name] = None
             notes.append(f"Site {link.name} withheld its own figures ({refusal.cause}).")
     columns = study.variables(question.rest or ())

@@ -1,14 +1,23 @@
 """A study from start to finish. Every interface comes through here."""
 
+from typing import Any, Literal
+
 from fedfit_common import __version__
 from fedfit_common.labels import listing
+from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses import held_out
 from fedfit_server.analyses.agreement import agree
+from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.rounds import Round
 from fedfit_server.methods import newton, published
 from fedfit_server.methods.problem import open_problem
+from fedfit_server.results import export, plots
+from fedfit_server.results.layout import count
+from fedfit_server.results.report import report
 from fedfit_server.results.result import Result
+from fedfit_server.results.summary import Summary
 
 
 def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) -> Result:
@@ -43,3 +52,51 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
         rounds=federation.rounds,
         notes=notes,
     )
+
+
+class Fit(Analysis[Result]):
+    """A regression. Its result is the saved model."""
+
+    kind, action, result_type = "fit", "Start the study", Result
+    downloads = {
+        "model.json": Download("Model", "application/json", Result.model_dump_json),
+        "coefficients.csv": Download("CSV", "text/csv", export.to_csv),
+        "report.html": Download("Report", "text/html", report),
+    }
+
+    def run(self, federation: Federation) -> Result:
+        return fit(federation, self.study)
+
+    def caption(self) -> str:
+        (family, *more), structure = self.study.families, self.study.structure
+        name = f"{family.title} {getattr(family, 'quantile', '')}".strip()
+        name = count(1 + len(more), family.title.lower()) if more else name
+        return ", ".join(filter(None, [name, structure.adjective if structure else ""]))
+
+    def size_name(self, result: Result | None) -> str:
+        structure = result.structure if result else self.study.structure
+        return "Rank" if structure and not structure.listed else super().size_name(result)
+
+    @staticmethod
+    def show(result: Result) -> Summary:
+        return Summary(result)
+
+    @staticmethod
+    def outcome(result: Result) -> Literal["converged", "unconverged"]:
+        return "converged" if result.converged else "unconverged"
+
+    @classmethod
+    def read(cls, text: str | bytes) -> Result:
+        return Result.from_json(text)
+
+    @staticmethod
+    def with_rounds(result: Result, rounds: list[Round]) -> Result:
+        return result.model_copy(update={"rounds": rounds})
+
+    def figures(self, result: Result | None, rounds: list[Round]) -> dict[str, Any]:
+        if result:
+            return plots.figures(result)
+        if not any(round.progress for round in rounds):  # so the penalty may not suit the data
+            return {}
+        penalty = self.study.penalty_for(self.study.structure or structure_of((1, 1)))
+        return {"convergence": plots.convergence(rounds, penalty is not None)}

@@ -6,8 +6,11 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from fedfit_common.errors import DataError, Refused, Rule, StudyError, UnknownStudy
 from fedfit_common.protocol.envelope import Question, Request, Sums
+from fedfit_common.schema import Array
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.links.base import Link
 from fedfit_server.federation.rounds import Phase, Progress, Round, Totals, Traffic
@@ -52,6 +55,7 @@ class Federation:
         self.phase: Phase = "setup"
         self.rounds: list[Round] = []
         self._opening: tuple[Request, Totals] | None = None
+        self._latest: tuple[Request, Totals] | None = None
         self._replayed = False
         self._expected: Collection[str] = ()
 
@@ -81,6 +85,8 @@ class Federation:
         else:
             if self._replayed and self._opening:  # the sites' data may have changed meanwhile
                 self._reopen(*self._opening)
+            elif self._replayed and self._latest:
+                self._repeat(*self._latest)
             self._replayed = False
             start = time.perf_counter()
             links = [link for link in self.links if sites is None or link.name in sites]
@@ -99,6 +105,8 @@ class Federation:
             raise Refused(*totals.refusal, totals.rule)
         if questions[0].kind == "open":
             self._opening = request, totals
+        if sites is None:
+            self._latest = request, totals
         return totals
 
     def ask(self, question: Question, sites: Sequence[str] | None = None) -> Sums:
@@ -136,6 +144,17 @@ class Federation:
         for site, facts in totals.facts.items():
             if facts["version"] != opened.facts[site]["version"]:
                 raise DataError(f"site {site}: its data changed during the run; start a new run")
+
+    def _repeat(self, request: Request, earlier: Totals) -> None:
+        """Until a study is opened no site has named its data's version, so compare the sums."""
+        totals, _ = self.summation.total(self.links, request)
+        for now, then in zip(totals.sums, earlier.sums, strict=True):
+            if not all(_close(now[key], sums) for key, sums in then.items()):
+                raise DataError("a site's data changed during the run; start a new run")
+
+
+def _close(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0)
 
 
 def together[T](dialogues: Sequence[Dialogue[T]]) -> Dialogue[list[T]]:

@@ -5,7 +5,6 @@ import hashlib
 from collections import Counter
 
 from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
 from fedfit_server.results import plots
 from fedfit_server.results.export import study_toml
@@ -15,6 +14,8 @@ from fedfit_server.results.summary import Summary, title
 
 
 def report(result: Result) -> str:
+    from plotly.offline import get_plotlyjs  # slow to import
+
     script = f"{get_plotlyjs()}\n{templates().get_template('report.js').render()}"
     return (
         templates()

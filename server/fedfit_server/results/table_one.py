@@ -3,9 +3,11 @@
 import math
 from typing import TYPE_CHECKING
 
+from markupsafe import Markup
+
 from fedfit_common.schema import Schema
 from fedfit_server.results.export import csv_text
-from fedfit_server.results.layout import Section, Table, as_text
+from fedfit_server.results.layout import Section, Table, as_text, templates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,9 +95,15 @@ class Description(Schema):
         marked = ["† leaves out the sites that withheld it, for a rare value or an outlier."]
         return [*self.notes, *marked * partial]
 
+    def sections(self) -> list[Section]:
+        return [Section("Table 1", {}, [Table(self.header(), self.lines())], self.remarks())]
+
+    def html(self) -> Markup:
+        template = templates().get_template("summary.html")
+        return Markup(template.render(sections=self.sections(), alerts=self.mismatches))
+
     def __repr__(self) -> str:
-        table = Table(self.header(), self.lines())
-        return as_text([Section("Table 1", {}, [table], self.remarks())], self.mismatches)
+        return as_text(self.sections(), self.mismatches)
 
     __str__ = __repr__
 

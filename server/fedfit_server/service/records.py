@@ -19,8 +19,9 @@ Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f
 
 Role = Literal["read-only", "analyst", "admin"]
 RunState = Literal[
-    "queued", "running", "waiting", "stopped", "cancelled", "failed", "unconverged", "converged"
-]
+    "queued", "running", "waiting", "stopped", "cancelled", "failed",
+    "unconverged", "converged", "finished",
+]  # fmt: skip
 ACTIVE: tuple[RunState, ...] = ("queued", "running", "waiting")
 RESUMABLE: tuple[RunState, ...] = ("stopped", "cancelled")
 INVITATION_HOURS = 7 * 24
@@ -73,9 +74,11 @@ class Run(Schema):
     id: str
     state: RunState = Field(
         description="A stopped or cancelled run can be resumed; a failed one cannot. "
-        "Converged and unconverged runs have a result."
+        "Converged, unconverged and finished runs have a result."
     )
+    analysis: str = Field("fit", description="Its kind, such as fit or describe.")
     study: dict[str, JsonValue] = Field(description="With every default filled in.")
+    options: dict[str, JsonValue] = Field({}, description="The analysis's own, beside the study.")
     sites: list[str] = Field(description="Who takes part. Fixed when the run is submitted.")
     submitted_by: str
     rerun_of: str | None = None
@@ -96,8 +99,12 @@ class Run(Schema):
         return self.state in RESUMABLE
 
     @property
-    def has_result(self) -> bool:
+    def has_model(self) -> bool:
         return self.state in ("converged", "unconverged")
+
+    @property
+    def has_result(self) -> bool:
+        return self.has_model or self.state == "finished"
 
     def why_waiting(self) -> str:
         sites: dict[str, list[str]] = {}

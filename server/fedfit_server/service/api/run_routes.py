@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -10,15 +12,17 @@ from pydantic import Field
 
 from fedfit_common.schema import Schema
 from fedfit_common.study.definition import Study
+from fedfit_server.analyses.describe import TableOne
+from fedfit_server.analyses.fit import Fit
+from fedfit_server.analyses.registry import ANALYSES
 from fedfit_server.federation.rounds import Round
-from fedfit_server.results.result import Result
-from fedfit_server.results.table_one import Description
 from fedfit_server.service.api.access import ADMIN, ANALYST, READER, Secret, Service
 from fedfit_server.service.records import Name, Run, RunPage, RunState, Token
 
 router = APIRouter(prefix="/v1", tags=["runs"])
 
 Count = Annotated[int, Query(ge=0, lt=2**31)]
+AnyResult = reduce(or_, (kind.result_type for kind in ANALYSES.values()))
 
 
 class Rerun(Schema):
@@ -27,8 +31,20 @@ class Rerun(Schema):
 
 @router.post("/runs", status_code=201)
 def submit(study: Study, service: Service, caller: Annotated[Token, ANALYST]) -> Run:
-    """Start a study on its `sites`, or on all that are enrolled. Needs the role analyst."""
-    return service.runs.submit(study, caller.name)
+    """Fit a study on its `sites`, or on all that are enrolled. Needs the role analyst."""
+    return service.runs.submit(Fit(study=study), caller.name)
+
+
+def _add_route(kind: Any) -> None:
+    description = f"{kind.__doc__} Needs the role analyst."
+
+    @router.post(f"/analyses/{kind.kind}", status_code=201, name=kind.kind, description=description)
+    def start(analysis: kind, service: Service, caller: Annotated[Token, ANALYST]) -> Run:
+        return service.runs.submit(analysis, caller.name)
+
+
+for _kind in ANALYSES.values():
+    _add_route(_kind)
 
 
 @router.get("/runs", dependencies=[READER])
@@ -77,9 +93,9 @@ async def follow(
         yield ServerSentEvent(raw_data=update.model_dump_json())
 
 
-@router.get("/runs/{id}/result", response_model=Result, dependencies=[READER])
+@router.get("/runs/{id}/result", response_model=AnyResult, dependencies=[READER])
 def get_result(id: str, service: Service) -> Response:
-    """The saved model, which `fedfit.load` and `fedfit predict` read."""
+    """For a fit, the saved model, which `fedfit.load` and `fedfit predict` read."""
     return Response(service.runs.result(id).model_dump_json(), media_type="application/json")
 
 
@@ -103,8 +119,7 @@ def rerun(
     return service.runs.rerun(id, caller.name, choice.without if choice else ())
 
 
-@router.post("/describe", dependencies=[ANALYST])
-def describe(study: Study, service: Service, by_site: bool = True) -> Description:
-    """Table 1 of the study's variables or, without a model, of every column that the sites
-    allow. It is not stored. Needs the role analyst."""
-    return service.describe(study, by_site)
+@router.post("/describe", response_model=TableOne.result_type, dependencies=[ANALYST])
+def describe_now(study: Study, service: Service, by_site: bool = True) -> Any:
+    """Table 1 in the reply, neither stored nor waiting for approval. Needs the role analyst."""
+    return service.answer(TableOne(study=study, by_site=by_site))

@@ -5,28 +5,26 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
+from typing import Any
 
 from sqlalchemy import URL
 
 from fedfit_common.errors import Throttled
 from fedfit_common.service.bearer import new_token
 from fedfit_common.service.files import private_folder, sole_use, write_private
-from fedfit_common.study.definition import Study
-from fedfit_server.analyses.describe import describe
+from fedfit_server.analyses.base import Analysis
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.links.base import Link
-from fedfit_server.results.table_one import Description
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.scheduler import Runs
 from fedfit_server.service.coordinator.sites import Sites
 from fedfit_server.service.coordinator.throttle import Throttle
-from fedfit_server.service.coordinator.tokens import Tokens
 from fedfit_server.service.settings import ADMIN_TOKEN_FILE, Settings
 from fedfit_server.service.store import Store
 
-DESCRIBE_OUTAGE_SECONDS = 5
-MAX_DESCRIBING = 16  # each holds one of the API's 40 threads
+ANSWER_OUTAGE_SECONDS = 5
+MAX_ANSWERING = 16  # each holds one of the API's 40 threads
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +33,13 @@ class Coordinator:
     def __init__(self, settings: Settings, hosted: Sequence[Link] = ()) -> None:
         self.settings = settings
         self.throttle = Throttle(settings.max_rate)
-        self._describing = threading.Semaphore(MAX_DESCRIBING)
+        self._answering = threading.Semaphore(MAX_ANSWERING)
         private_folder(settings.state)
         with ExitStack() as stack:
             stack.enter_context(sole_use(settings.state))
             self.store = stack.enter_context(closing(open_store(settings, alone=True)))
             self.changes = Changes()
-            self.tokens = Tokens(self.store.tokens)
+            self.tokens = self.store.tokens
             self.sites = Sites(self.store.sites, settings, self.changes, hosted)
             self.runs = Runs(self.store.runs, settings, self.changes, self.sites)
             if not self.tokens.admins():
@@ -58,17 +56,18 @@ class Coordinator:
             monitor.cancel()
             await asyncio.to_thread(self.close)
 
-    def describe(self, study: Study, by_site: bool = True) -> Description:
-        """Table 1. The caller is waiting, so it waits for no steward, and briefly for a site."""
-        links = [self.sites.link(name) for name in self.sites.choose(study.sites)]
-        outage = min(self.settings.outage_seconds, DESCRIBE_OUTAGE_SECONDS)
+    def answer(self, analysis: Analysis[Any]) -> Any:
+        """Unstored. The caller is waiting, so it waits for no steward, and briefly for a site."""
+        names = self.sites.choose(analysis.study.sites)
+        outage = min(self.settings.outage_seconds, ANSWER_OUTAGE_SECONDS)
         broadcaster = Broadcaster(Timeouts(self.settings.attempt_seconds, outage, approval=0))
-        if not self._describing.acquire(blocking=False):
-            raise Throttled(f"{MAX_DESCRIBING} tables are being made already; try again shortly")
+        if not self._answering.acquire(blocking=False):
+            raise Throttled(f"{MAX_ANSWERING} tables are being made already; try again shortly")
         try:
-            return describe(Federation(links, broadcaster=broadcaster), study, by_site)
+            links = self.sites.links(names, broadcaster)
+            return analysis.run(Federation(links, broadcaster=broadcaster))
         finally:
-            self._describing.release()
+            self._answering.release()
 
     def interrupt(self) -> None:
         """End the event streams and pause the runs, before the sites' connections are closed."""

@@ -8,12 +8,10 @@ from sqlalchemy.exc import OperationalError
 
 from fedfit_common.errors import Cancelled, FedfitError, SiteError
 from fedfit_common.protocol.service import Failure
-from fedfit_common.study.definition import Study
-from fedfit_server.analyses.fit import fit
+from fedfit_server.analyses.registry import analysis_of
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.rounds import Wait
-from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.journal import StoredJournal
 from fedfit_server.service.coordinator.sites import Sites
 from fedfit_server.service.records import Run, RunState
@@ -41,8 +39,7 @@ class Attempt:
         """Raises OperationalError if the database is away, and leaves the run active."""
         try:
             if self._move("running"):
-                result = self._fit()
-                self._end("converged" if result.converged else "unconverged", result=result)
+                self._analyse()
         except Cancelled:
             pass  # the analyst's cancellation is stored already, and a shutdown changes nothing
         except OperationalError:
@@ -56,13 +53,17 @@ class Attempt:
             message = f"a fault in the server ({type(error).__name__}); its log has the details"
             self._end("failed", Failure(code="server", message=message))
 
-    def _fit(self) -> Result:
-        journal = StoredJournal(self._store, self.run, self._changed)
-        links = [self._sites.link(name) for name in self.run.sites]
-        federation = Federation(
-            links, run=self.run.id, journal=journal, broadcaster=self.broadcaster
+    def _analyse(self) -> None:
+        run, broadcaster = self.run, self.broadcaster
+        journal = StoredJournal(self._store, run, self._changed)
+        analysis = analysis_of(run.analysis, run.study, run.options)
+        links = self._sites.links(run.sites, broadcaster)
+        result = analysis.run(
+            Federation(links, run=run.id, journal=journal, broadcaster=broadcaster)
         )
-        return fit(federation, Study.parse(self.run.study))
+        self._end(
+            analysis.outcome(result), result=analysis.with_rounds(result, []).model_dump_json()
+        )
 
     def _note_waits(self, waits: dict[str, Wait]) -> None:
         if self._move("waiting" if waits else "running", waiting=waits) and waits:
@@ -70,7 +71,7 @@ class Attempt:
             log.info("run waiting", extra={"run": self.run.id, "sites": causes})
 
     def _end(
-        self, state: RunState, error: Failure | None = None, result: Result | None = None
+        self, state: RunState, error: Failure | None = None, result: str | None = None
     ) -> None:
         if self._move(state, error=error, result=result):
             log.info(f"run {state}", extra={"run": self.run.id, "error": error and error.message})

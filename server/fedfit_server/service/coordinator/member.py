@@ -36,6 +36,11 @@ class Member:
             status=self.status,
         )
 
+    def is_same_site(self, other: Member) -> bool:
+        """A site's key belongs to its state folder, whatever its name or address."""
+        keys = [member.status and member.status.key for member in (self, other)]
+        return bool((keys[0] and keys[0] == keys[1]) or (self.url and self.url == other.url))
+
     async def check(self) -> None:
         start = time.perf_counter()
         self.problem = await self._ask()

@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy.exc import OperationalError
 
@@ -15,9 +15,10 @@ from fedfit_common import __version__
 from fedfit_common.errors import Conflict, NotFound, StudyError
 from fedfit_common.service.retry import retrying
 from fedfit_common.study.definition import Study
+from fedfit_server.analyses.base import Analysis
+from fedfit_server.analyses.registry import analysis_of, kind_of
 from fedfit_server.federation.broadcast import Timeouts
 from fedfit_server.federation.rounds import Round
-from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.attempt import Attempt
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.sites import Sites
@@ -64,10 +65,12 @@ class Runs:
     def usage(self, id: str) -> dict[str, Usage]:
         return self._store.usage(self.get(id).id)
 
-    def result(self, id: str, traffic: bool = True) -> Result:
+    def result(self, id: str, rounds: list[Round] | None = None) -> Any:
+        """Of its kind of analysis. `rounds` saves reading them again."""
         if not (run := self.get(id)).has_result:
             raise Conflict(f"run {id} has no result: its state is {run.state}")
-        return self._store.result(id, traffic)
+        kind = kind_of(run.analysis)
+        return kind.with_rounds(kind.read(self._store.result(id)), rounds or self.rounds(id))
 
     async def follow(self, id: str, after: int = 0) -> AsyncIterator[Update]:
         """Until the run is no longer active, or the server shuts down."""
@@ -86,12 +89,14 @@ class Runs:
             if rounds:  # the latest round may yet gain progress, so read it again
                 last, after = rounds[-1], rounds[-1].number - 1
 
-    def submit(self, study: Study, by: str, rerun_of: str | None = None) -> Run:
+    def submit(self, analysis: Analysis[Any], by: str, rerun_of: str | None = None) -> Run:
         run = Run(
             id=secrets.token_hex(6),
             state="queued",
-            study=study.model_dump(mode="json"),
-            sites=self._sites.choose(study.sites),
+            analysis=analysis.kind,
+            study=analysis.study.model_dump(mode="json"),
+            options=analysis.model_dump(mode="json", exclude={"study"}),
+            sites=self._sites.choose(analysis.study.sites),
             submitted_by=by,
             rerun_of=rerun_of,
             version=__version__,
@@ -113,7 +118,7 @@ class Runs:
         study = Study.parse(run.study)
         if without or self._sites.choose(study.sites) != sites:  # else its approvals still hold
             study = Study.parse({**run.study, "sites": sites})
-        return self.submit(study, by, rerun_of=id)
+        return self.submit(analysis_of(run.analysis, study, run.options), by, rerun_of=id)
 
     def cancel(self, id: str) -> Run:
         with self._steering:
@@ -193,4 +198,4 @@ class Runs:
         def tell(cause: str) -> None:
             log.error("database failed", extra={"run": attempt.run.id, "error": cause})
 
-        retrying(lambda: self._closing.is_set() or attempt(), OperationalError, tell)()
+        retrying(lambda: None if self._closing.is_set() else attempt(), OperationalError, tell)()

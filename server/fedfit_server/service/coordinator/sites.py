@@ -4,12 +4,15 @@ import asyncio
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from fedfit_common.errors import (
     Conflict,
+    FedfitError,
     NotFound,
     SettingsError,
     SiteError,
@@ -18,6 +21,7 @@ from fedfit_common.errors import (
 )
 from fedfit_common.protocol.service import Enrol
 from fedfit_common.service.bearer import digest, new_token
+from fedfit_server.federation.broadcast import Broadcaster
 from fedfit_server.federation.links.base import Link
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.member import Member
@@ -28,6 +32,7 @@ from fedfit_server.service.store.tables import now
 
 # A site that is away is checked this often, so that its return shows quickly.
 AWAY_SECONDS = 1
+PROBE_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +70,21 @@ class Sites:
             raise StudyError(f"no site {unknown[0]} is enrolled; the sites are {', '.join(known)}")
         return list(dict.fromkeys(names or known))
 
-    def link(self, name: str) -> Link:
-        if name in self._hosted:
-            return self._hosted[name]
-        if member := self._enrolled().get(name):
-            return member.link
-        raise SiteError(name, "it is no longer enrolled")
+    def links(self, names: Sequence[str], broadcaster: Broadcaster) -> list[Link]:
+        """Of sites that are known to differ, which may mean waiting for one to say who it is."""
+        members = self._enrolled()
+        known = self._hosted | {name: member.link for name, member in members.items()}
+        if gone := [name for name in names if name not in known]:
+            raise SiteError(gone[0], "it is no longer enrolled")
+        links = [known[name] for name in names]
+        statuses = {name: m.status for name, m in members.items() if m.status and not m.problem}
+        unheard = [link for link in links if link.name not in statuses]
+        statuses |= broadcaster.ask_all(unheard, lambda link: link.status())
+        first: dict[str, str] = {}
+        for name in names:
+            if (key := statuses[name].key) and first.setdefault(key, name) != name:
+                raise StudyError(_twice(first[key], name))
+        return links
 
     def invite(self, name: str, hours: float = INVITATION_HOURS) -> Invitation:
         """A site that is already enrolled keeps its credentials until the code is used."""
@@ -110,7 +124,11 @@ class Sites:
 
     def register(self, name: str, url: str, token: str) -> SiteRecord:
         """Enrol a site that is already serving, by its address and its token."""
-        return self._put(Enrolment(name, url, token), "site registered").record()
+        enrolment, status = Enrolment(name, url, token), None
+        probe = Member(enrolment, self._settings).link
+        with closing(probe), suppress(FedfitError, TimeoutError):  # else its first run finds out
+            status = probe.status().result(PROBE_SECONDS)
+        return self._put(replace(enrolment, status=status), "site registered").record()
 
     def revoke(self, name: str) -> None:
         """Forget the site's credentials and any invitation, and cut its connection."""
@@ -171,6 +189,9 @@ class Sites:
         self._check_not_hosted(enrolment.name)
         member = Member(enrolment, self._settings)
         with self._enrolling:
+            for other in self._enrolled().values():
+                if other.name != member.name and other.is_same_site(member):
+                    raise Conflict(_twice(other.name, member.name))
             self._store.put(enrolment)
             older = self._members.get(member.name)
             self._members = {**self._members, member.name: member}
@@ -183,3 +204,7 @@ class Sites:
     def _check_not_hosted(self, name: str) -> None:
         if name in self._hosted:
             raise Conflict(f"{name} is the server's own site, which its settings govern")
+
+
+def _twice(first: str, second: str) -> str:
+    return f"{first} and {second} are one site, whose rows would count twice: keep only one name"

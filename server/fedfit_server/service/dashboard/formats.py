@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from fedfit_server.results.layout import count, number
+from fedfit_server.analyses.registry import analysis_of
+from fedfit_server.results.layout import number
 from fedfit_server.service.records import Run
 
 NOTHING = "–"
@@ -52,14 +53,7 @@ def name(run: Run) -> str:
 
 
 def model(run: Run) -> str:
-    study = run.study
-    kind = {"huber": "Huber", "squared": "Least squares", "quantile": "Quantile"}[
-        str(study["loss"])
-    ]
-    if study["loss"] == "quantile":
-        levels = study["quantile"]
-        kind = count(len(levels), "quantile") if isinstance(levels, list) else f"{kind} {levels}"
-    return kind + ", matrix" * bool(study["matrix"])
+    return analysis_of(run.analysis, run.study, run.options).caption()
 
 
 def elapsed(run: Run) -> str:

@@ -6,6 +6,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedfit_server.analyses.registry import ANALYSES
 from fedfit_server.results import plots
 from fedfit_server.results.layout import count
 from fedfit_server.service.dashboard import formats
@@ -22,6 +23,7 @@ _templates = Environment(
 )
 _templates.filters |= formats.FILTERS
 _templates.globals |= {
+    "analyses": ANALYSES,
     "count": count,
     "plots": plots,
     "plotly_version": version("plotly"),

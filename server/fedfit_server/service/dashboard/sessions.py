@@ -10,8 +10,8 @@ from fastapi import Depends, Request
 from starlette.datastructures import FormData
 
 from fedfit_common.errors import Forbidden, Unidentified
-from fedfit_server.service.coordinator.tokens import Tokens
 from fedfit_server.service.records import Role, Token
+from fedfit_server.service.store.token_store import TokenStore
 
 COOKIE = "fedfit_session"
 LIFETIME_SECONDS = 12 * 3600
@@ -30,7 +30,7 @@ class Session:
 class Sessions:
     """Kept in memory: signing out, revoking the token or restarting the server ends a session."""
 
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: TokenStore) -> None:
         self._tokens = tokens
         self._open: dict[str, Session] = {}
         self._lock = threading.Lock()

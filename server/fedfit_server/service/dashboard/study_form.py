@@ -25,10 +25,10 @@ class Mistakes(Exception):
         self.by_field = by_field
 
 
-def read_study(form: FormData, offers: Mapping[str, Mapping[str, str]]) -> Study:
+def read_study(form: FormData, offers: Mapping[str, Mapping[str, str]], needs_model: bool) -> Study:
     """`offers` holds the columns of each site that serves the chosen data set."""
     try:
-        study = Study.model_validate(_settings(form))
+        study = Study.model_validate(_settings(form, needs_model))
     except ValidationError as error:
         raise Mistakes(dict(_by_field(error))) from None
     if mistakes := dict(_unsuited(study, offers)):
@@ -36,7 +36,7 @@ def read_study(form: FormData, offers: Mapping[str, Mapping[str, str]]) -> Study
     return study
 
 
-def _settings(form: FormData) -> dict[str, Any]:
+def _settings(form: FormData, needs_model: bool) -> dict[str, Any]:
     loss = text(form, "loss")
     names = [*_PLAIN, "max_rounds", _OF_LOSS.get(loss, "loss")]
     settings: dict[str, Any] = {name: text(form, name) for name in names if text(form, name)}
@@ -44,7 +44,7 @@ def _settings(form: FormData) -> dict[str, Any]:
     if loss == "quantile":
         levels = text(form, "quantile").replace(",", " ").split()
         settings["quantile"] = levels[0] if len(levels) == 1 else levels
-    if text(form, "kind") == "formula":
+    if text(form, "kind") == "formula" and (needs_model or text(form, "formula")):
         settings["formula"] = text(form, "formula")
     elif text(form, "kind") == "matrix":
         settings["matrix"] = {name: text(form, name) for name in ("response", "rows")}

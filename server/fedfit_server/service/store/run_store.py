@@ -13,7 +13,6 @@ from sqlalchemy import Connection, Engine, delete, func, insert, select, update
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.service import Failure
 from fedfit_server.federation.rounds import Progress, Round, Totals, Traffic, Wait
-from fedfit_server.results.result import Result
 from fedfit_server.service.records import (
     ACTIVE,
     RESUMABLE,
@@ -62,7 +61,7 @@ class RunStore:
         since: Collection[RunState] = ACTIVE,
         waiting: dict[str, Wait] | None = None,
         error: Failure | None = None,
-        result: Result | None = None,
+        result: str | None = None,
     ) -> bool:
         """Change the state if it is one of `since`, and say whether it was."""
         change = update(runs).where(runs.c.id == id, runs.c.state.in_(since))
@@ -76,8 +75,7 @@ class RunStore:
             if not connection.execute(change).rowcount:
                 return False
             if result:
-                body = result.model_copy(update={"rounds": []}).model_dump_json()
-                connection.execute(insert(results).values(run=id, body=body))
+                connection.execute(insert(results).values(run=id, body=result))
             if state not in ACTIVE + RESUMABLE:
                 connection.execute(delete(totals).where(totals.c.run == id))
         return True
@@ -137,11 +135,9 @@ class RunStore:
         with self.engine.connect() as connection:
             return _usage(connection, id)
 
-    def result(self, id: str, traffic: bool = True) -> Result:
-        query = select(results.c.body).where(results.c.run == id)
+    def result(self, id: str) -> str:
         with self.engine.connect() as connection:
-            result = Result.from_json(connection.execute(query).scalar_one())
-        return result.model_copy(update={"rounds": self.rounds(id, traffic=traffic)})
+            return str(connection.scalar(select(results.c.body).where(results.c.run == id)))
 
 
 def _progress(round: Round) -> str:

@@ -38,7 +38,7 @@ class SiteStore:
         with self.engine.begin() as connection:
             for table in (invitations, sites):
                 connection.execute(delete(table).where(table.c.name == enrolment.name))
-            connection.execute(insert(sites), vars(enrolment))
+            connection.execute(insert(sites), TypeAdapter(Enrolment).dump_python(enrolment))
 
     def note_contact(self, name: str, time: datetime, status: Status) -> None:
         change = sites.update().where(sites.c.name == name)

@@ -86,6 +86,8 @@ runs = Table(
     Column("waiting", JSON, nullable=False),
     Column("error", JSON),
     Column("usage", JSON, nullable=False),
+    Column("analysis", Text, nullable=False, server_default="fit"),
+    Column("options", JSON, nullable=False, server_default="{}"),
 )
 
 rounds = Table(

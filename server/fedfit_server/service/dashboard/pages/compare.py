@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fedfit_common.errors import BadRequest
+from fedfit_common.errors import BadRequest, Conflict
 from fedfit_server.results import plots
 from fedfit_server.results.statistics import coefficients
 from fedfit_server.results.summary import MAX_ROWS, Summary
@@ -24,7 +24,9 @@ def compare(
     if not 2 <= len(ids := dict.fromkeys(run)) <= MAX_RUNS:
         raise BadRequest(f"tick from 2 to {MAX_RUNS} finished runs to compare them")
     runs = [service.runs.get(id) for id in ids]
-    results = [service.runs.result(id, traffic=False) for id in ids]
+    if unfitted := [run.id for run in runs if not run.has_model]:
+        raise Conflict(f"run {unfitted[0]} has no model to compare")
+    results = [service.runs.result(id, service.runs.rounds(id, traffic=False)) for id in ids]
     facts = [Summary(result).sections()[0].facts for result in results]
     # A matrix reads better as its heat map than as a row for each entry.
     columns = [

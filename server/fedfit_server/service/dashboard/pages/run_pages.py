@@ -1,17 +1,13 @@
 """The list of runs, and one run: live, steered, and with its result."""
 
 import math
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fedfit_common.structures import structure_of
-from fedfit_common.study.definition import Study
-from fedfit_server.results import export, plots
-from fedfit_server.results.report import report
-from fedfit_server.results.result import Result
-from fedfit_server.results.summary import Summary
+from fedfit_common.errors import NotFound
+from fedfit_server.analyses.registry import analysis_of, kind_of
+from fedfit_server.results import export
 from fedfit_server.service.api.access import Service
 from fedfit_server.service.dashboard.rendering import PRIVATE, redirect, render
 from fedfit_server.service.dashboard.sessions import ADMIN, ANALYST, READER, Form, texts
@@ -23,13 +19,8 @@ BYTES_PER_NUMBER = 8
 _VIEWS: dict[str, tuple[RunState, ...]] = {
     "all": (),
     "active": ACTIVE,
-    "converged": ("converged",),
+    "converged": ("converged", "finished"),
     "other": ("unconverged", "stopped", "failed", "cancelled"),
-}
-_DOWNLOADS: dict[str, tuple[str, Callable[[Result], str]]] = {
-    "model.json": ("application/json", Result.model_dump_json),
-    "coefficients.csv": ("text/csv", export.to_csv),
-    "report.html": ("text/html", report),
 }
 
 router = APIRouter(prefix="/runs")
@@ -50,38 +41,34 @@ def list_runs(
 @router.get("/{id}", dependencies=[READER])
 def show(request: Request, service: Service, id: str) -> Response:
     run = service.runs.get(id)
-    study = Study.parse(run.study)
-    if result := service.runs.result(id, traffic=False) if run.has_result else None:
-        rounds, figures = result.rounds, plots.figures(result)
-    else:
-        rounds = service.runs.rounds(id, traffic=False)
-        figures = {}
-        if any(round.progress for round in rounds):  # so the penalty suits the data
-            penalty = study.penalty_for(study.structure or structure_of((1, 1)))
-            figures["convergence"] = plots.convergence(rounds, penalty is not None)
+    analysis = analysis_of(run.analysis, run.study, run.options)
+    rounds = service.runs.rounds(id, traffic=False)
+    result = service.runs.result(id, rounds) if run.has_result else None
     return render(
         request,
         "run.html",
         run=run,
         rounds=rounds,
         progress=next((round.furthest for round in reversed(rounds) if round.progress), None),
-        is_matrix=len(result.shape) == 2 if result else bool(run.study["matrix"]),
+        size_name=analysis.size_name(result),
         usage=service.runs.usage(id),
         kept=run.extent and BYTES_PER_NUMBER * run.extent[0] * (run.extent[1] + 1),
-        figures=figures,
-        summary=result and Summary(result).html(),
-        study=export.study_toml(study),
+        figures=analysis.figures(result, rounds),
+        summary=result and analysis.show(result).html(),
+        downloads=analysis.downloads if result else {},
+        study=export.study_toml(analysis.study),
     )
 
 
 @router.get("/{id}/{file}", dependencies=[READER])
-def download(
-    service: Service, id: str, file: Literal["model.json", "coefficients.csv", "report.html"]
-) -> Response:
-    result, (media_type, write) = service.runs.result(id), _DOWNLOADS[file]
+def download(service: Service, id: str, file: str) -> Response:
+    if not (found := kind_of(service.runs.get(id).analysis).downloads.get(file)):
+        raise NotFound(f"run {id} has no such file")
     # The run exists, so its id is safe in a header. A study's name would not be.
     attachment = {"Content-Disposition": f'attachment; filename="fedfit-{id}-{file}"'}
-    return Response(write(result), headers=PRIVATE | attachment, media_type=media_type)
+    return Response(
+        found.write(service.runs.result(id)), 200, PRIVATE | attachment, found.media_type
+    )
 
 
 @router.post("/{id}/cancel", dependencies=[ANALYST])

@@ -10,6 +10,7 @@ from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.options import Method
 from fedfit_common.toml import load_toml
+from fedfit_server.analyses.registry import kind_of
 from fedfit_server.results import export
 from fedfit_server.service.api.access import Service
 from fedfit_server.service.coordinator import Coordinator
@@ -37,8 +38,10 @@ def blank_form(request: Request, service: Service, dataset: str = "") -> Respons
 @router.post("/new")
 def submit_form(request: Request, service: Service, user: User, form: Form) -> Response:
     offers = catalogue.by_dataset(service.sites.all()).get(text(form, "dataset"), {})
+    kind = kind_of(text(form, "analysis") or "fit")
     try:
-        run = service.runs.submit(read_study(form, offers), user.name)
+        study = read_study(form, offers, kind.needs_model)
+        run = service.runs.submit(kind(study=study), user.name)
     except Mistakes as mistakes:
         return _form_page(request, service, form, mistakes.by_field)
     except StudyError as error:
@@ -79,7 +82,7 @@ def blank_file(request: Request, service: Service, copy: str = "") -> Response:
 def submit_file(request: Request, service: Service, user: User, form: Form) -> Response:
     try:
         study = load_toml(text(form, "toml").encode(), Study.model_validate, StudyError)
-        run = service.runs.submit(study, user.name)
+        run = service.runs.submit(kind_of(text(form, "analysis") or "fit")(study=study), user.name)
     except StudyError as error:
         return render(request, "study_file.html", 422, form=form, mistakes={"toml": str(error)})
     return redirect(request, f"/runs/{run.id}")
