@@ -51,7 +51,7 @@ def planned(*data, policy=None, **settings):
 
 def arrays(design):
     blocks = design.blocks.blocks
-    return np.vstack([b.x + b.offset for b in blocks]), np.concatenate([b.y for b in blocks])
+    return np.vstack([b.x + b.origin for b in blocks]), np.concatenate([b.y for b in blocks])
 
 
 def design_frame(data, **settings):

@@ -11,7 +11,9 @@ SERVER_FILES = ["server.db"]
 SITE_FILES = ["site.db", "credentials.json", "audit.head", "audit.log"]
 
 
-@pytest.mark.parametrize("moment", ["running", "stopped", "killed"])
+@pytest.mark.parametrize(
+    "moment", ["running", "stopped", pytest.param("killed", marks=pytest.mark.slow)]
+)
 def test_the_named_files_hold_everything(services, tmp_path, moment):
     server = start_server(services)
     with connect(server) as client:

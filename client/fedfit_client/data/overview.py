@@ -27,8 +27,8 @@ class Column:
     def add(self, chunk: Chunk, key: str) -> None:
         self.missing += int((~chunk.present(key)).sum())
         if self.kind == "number":
-            self.low = np.fmin.reduce(chunk.numbers(key), initial=self.low)
-            self.high = np.fmax.reduce(chunk.numbers(key), initial=self.high)
+            self.low = float(np.fmin.reduce(chunk.numbers(key), initial=self.low))
+            self.high = float(np.fmax.reduce(chunk.numbers(key), initial=self.high))
         elif len(self.labels) <= MAX_LEVELS:
             self.labels.update(chunk.written(key).names)
 

@@ -20,7 +20,7 @@ _TRAINING = (FOLDS - 1) / FOLDS
 _ROWS_PER_COLUMN = 10
 _GUARDED_ROWS_PER_REFIT = 140
 
-Scorer = Callable[[float], Dialogue[Array]]
+type Scorer = Callable[[float], Dialogue[Array]]
 """For an alpha, each fold's held-out loss, up to a constant, as a share of the mean loss."""
 
 
