@@ -37,7 +37,7 @@ class _Service:
         state = ["--state", str(folder / f"{name}-state")]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fedfit.demo.tethered", *arguments, *state],
+                [sys.executable, "-P", "-m", "fedfit.cli.tethered", *arguments, *state],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=log,

@@ -12,7 +12,7 @@ from fedfit_common.errors import Conflict, NotFound, Refused, Rule, SettingsErro
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import Fit
 from fedfit_server.service.app import create_app
-from fedfit_server.service.coordinator import Coordinator, journal
+from fedfit_server.service.coordinator import Coordinator, attempt
 from fedfit_server.service.coordinator import scheduler as runs
 from fedfit_server.service.settings import Settings
 from fedfit_server.service.store import tables
@@ -129,7 +129,7 @@ def test_data_that_changed_while_the_server_was_down_ends_the_run(start):
 
 def test_another_version_does_not_replay(start, monkeypatch):
     _, id = half_done(start)
-    monkeypatch.setattr(journal, "__version__", "99")
+    monkeypatch.setattr(attempt, "__version__", "99")
     server = start(links := sites())
     assert "and this is 99" in reaches(server, id, "failed").error.message
     assert links[0].asked == []

@@ -61,12 +61,10 @@ async def _attend(connection: ClientConnection, responder: Responder) -> None:
     """Answers each call in a task of its own, until ConnectionClosed."""
     tasks: set[asyncio.Task[None]] = set()
 
-    async def reply(number: int, outgoing: Outgoing) -> None:
+    async def reply(number: int, work: Outgoing | asyncio.Future[Outgoing]) -> None:
+        outgoing = work if isinstance(work, Outgoing) else await work
         with suppress(ConnectionClosed):
             await connection.send(FRAME.pack(number, outgoing.status) + outgoing.body)
-
-    async def reply_later(number: int, work: asyncio.Future[Outgoing]) -> None:
-        await reply(number, await work)
 
     while True:
         frame = await connection.recv(decode=False)
@@ -84,6 +82,6 @@ async def _attend(connection: ClientConnection, responder: Responder) -> None:
             await reply(number, outgoing)
             continue
         work = responder.status() if operation == STATUS else responder.exchange(incoming)
-        task = asyncio.create_task(reply_later(number, work))
+        task = asyncio.create_task(reply(number, work))
         tasks.add(task)
         task.add_done_callback(tasks.discard)

@@ -13,8 +13,9 @@ from starlette.exceptions import HTTPException
 from fedfit_common import __version__
 from fedfit_common.errors import BadRequest, FedfitError, Unidentified, explain_each
 from fedfit_common.protocol.service import Failure
-from fedfit_server.service import api, dashboard
+from fedfit_server.service import api
 from fedfit_server.service.coordinator import Coordinator
+from fedfit_server.service.dashboard.app import mount_dashboard
 
 MAX_BODY_BYTES = 4 * 2**20
 
@@ -63,7 +64,7 @@ def create_app(coordinator: Coordinator) -> FastAPI:
         failure = Failure(code="server", message="the server cannot use its database")
         return _reply(failure, 503)
 
-    dashboard.mount(app, coordinator, MAX_BODY_BYTES)
+    mount_dashboard(app, coordinator, MAX_BODY_BYTES)
     return app
 
 

@@ -1,16 +1,12 @@
 """Routes for monitoring."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import get_args
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from fedfit_server.service.api.access import READER, Service
-from fedfit_server.service.coordinator import Coordinator
 from fedfit_server.service.records import RunState
 
 router = APIRouter(tags=["monitoring"])
@@ -26,28 +22,18 @@ def health(service: Service) -> dict[str, str]:
 @router.get("/metrics", response_class=PlainTextResponse, dependencies=[READER])
 def metrics(service: Service) -> Response:
     """In Prometheus's text format."""
-    text = generate_latest(REGISTRY) + generate_latest(_Present(service))
-    return Response(text, media_type=CONTENT_TYPE_LATEST)
-
-
-@dataclass
-class _Present:
-    """Measures runs and sites when asked."""
-
-    service: Coordinator
-
-    def collect(self) -> Iterator[Metric]:
-        counts = self.service.store.runs.counts()
-        runs = GaugeMetricFamily("fedfit_runs", "Stored runs.", labels=["state"])
-        for state in get_args(RunState):
-            runs.add_metric([state], counts.get(state, 0))
-        up = GaugeMetricFamily("fedfit_site_up", "1 if the site answers.", labels=["site"])
-        latency = GaugeMetricFamily(
-            "fedfit_site_latency_seconds", "Of the latest check.", labels=["site"]
-        )
-        for site in self.service.sites.all():
-            if site.state in ("online", "away"):
-                up.add_metric([site.name], site.state == "online")
-            if site.latency is not None:
-                latency.add_metric([site.name], site.latency)
-        yield from (runs, up, latency)
+    present = CollectorRegistry()
+    runs = Gauge("fedfit_runs", "Stored runs.", ["state"], registry=present)
+    up = Gauge("fedfit_site_up", "1 if the site answers.", ["site"], registry=present)
+    latency = Gauge(
+        "fedfit_site_latency_seconds", "Of the latest check.", ["site"], registry=present
+    )
+    counts = service.store.runs.counts()
+    for state in get_args(RunState):
+        runs.labels(state).set(counts.get(state, 0))
+    for site in service.sites.all():
+        if site.state in ("online", "away"):
+            up.labels(site.name).set(site.state == "online")
+        if site.latency is not None:
+            latency.labels(site.name).set(site.latency)
+    return Response(generate_latest() + generate_latest(present), media_type=CONTENT_TYPE_LATEST)

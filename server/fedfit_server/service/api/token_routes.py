@@ -36,4 +36,4 @@ def create_token(grant: Grant, service: Service) -> Granted:
 def revoke_token(name: str, service: Service) -> None:
     """Refuse this token from now on. Needs the role admin."""
     service.tokens.revoke(name)
-    service.changes.notify_all()  # so that its event streams end
+    service.changes.notify()  # so that its event streams end

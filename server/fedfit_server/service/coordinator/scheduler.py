@@ -6,7 +6,6 @@ import secrets
 import threading
 from collections.abc import AsyncIterator, Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy.exc import OperationalError
@@ -41,7 +40,7 @@ class _Job(NamedTuple):
 class Runs:
     def __init__(self, store: RunStore, settings: Settings, changes: Changes, sites: Sites) -> None:
         self._store = store
-        self._changes = changes
+        self._changes, store.on_change = changes, changes.notify
         self._sites = sites
         self._timeouts = Timeouts(
             settings.attempt_seconds, settings.outage_seconds, settings.approval_seconds
@@ -128,7 +127,6 @@ class Runs:
                 job.attempt.broadcaster.cancel()
                 job.future.cancel()
         log.info("run cancelled", extra={"run": id})
-        self._changes.notify(id)
         return self.get(id)
 
     def resume(self, id: str) -> Run:
@@ -185,12 +183,10 @@ class Runs:
             raise Conflict(f"run {id} is still finishing a computation; try again shortly")
 
     def _launch(self, run: Run, event: str) -> None:
-        changed = partial(self._changes.notify, run.id)
-        attempt = Attempt(run, self._store, self._sites, self._timeouts, changed)
+        attempt = Attempt(run, self._store, self._sites, self._timeouts)
         log.info(event, extra={"run": run.id, "by": run.submitted_by})
         self._under_way = self._unfinished()
         self._under_way[run.id] = _Job(attempt, self._threads.submit(self._persist, attempt))
-        changed()
 
     def _persist(self, attempt: Attempt) -> None:
         """An outage of the database only delays a run."""

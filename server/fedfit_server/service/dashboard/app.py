@@ -54,7 +54,7 @@ def summary_style() -> Response:
     return Response(templates().get_template("summary.css").render(), media_type="text/css")
 
 
-def mount(server: FastAPI, coordinator: Coordinator, max_body: int) -> None:
+def mount_dashboard(server: FastAPI, coordinator: Coordinator, max_body: int) -> None:
     app = FastAPI(openapi_url=None, max_body_size=max_body)
     app.state.coordinator = coordinator
     app.state.sessions = Sessions(coordinator.tokens)

@@ -4,7 +4,8 @@ A transaction that writes begins with its write: SQLite waits for the lock only 
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -29,9 +30,10 @@ _RUNS = select(*(runs.c[name] for name in Run.model_fields))
 class RunStore:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.on_change: Callable[[str], None] = lambda id: None
 
     def add(self, run: Run) -> None:
-        with self.engine.begin() as connection:
+        with self._changing(run.id) as connection:
             connection.execute(insert(runs).values(**run.model_dump(), usage={}))
 
     def get(self, id: str) -> Run | None:
@@ -71,7 +73,7 @@ class RunStore:
             error=error and error.model_dump(),
             ended_at=None if state in ACTIVE else now(),
         )
-        with self.engine.begin() as connection:
+        with self._changing(id) as connection:
             if not connection.execute(change).rowcount:
                 return False
             if result:
@@ -81,7 +83,7 @@ class RunStore:
         return True
 
     def delete(self, id: str) -> None:
-        with self.engine.begin() as connection:
+        with self._changing(id) as connection:
             for table in (results, totals, rounds):
                 connection.execute(delete(table).where(table.c.run == id))
             connection.execute(delete(runs).where(runs.c.id == id))
@@ -101,7 +103,7 @@ class RunStore:
         if round.questions == ["open"] and learnt.sums:
             opened = learnt.sums[0]
             change = change.values(extent=[int(opened["rows"].round()), opened["x"].size])
-        with self.engine.begin() as connection:
+        with self._changing(id) as connection:
             connection.execute(insert(rounds), key | row)
             connection.execute(insert(totals), key | {"request": request, "body": body})
             usage = _usage(connection, id)
@@ -113,7 +115,7 @@ class RunStore:
 
     def set_progress(self, id: str, round: Round) -> None:
         change = update(rounds).where(rounds.c.run == id, rounds.c.number == round.number)
-        with self.engine.begin() as connection:
+        with self._changing(id) as connection:
             connection.execute(change.values(progress=_progress(round)))
 
     def rounds(self, id: str, after: int = 0, traffic: bool = True) -> list[Round]:
@@ -138,6 +140,12 @@ class RunStore:
     def result(self, id: str) -> str:
         with self.engine.connect() as connection:
             return str(connection.scalar(select(results.c.body).where(results.c.run == id)))
+
+    @contextmanager
+    def _changing(self, id: str) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            yield connection
+        self.on_change(id)
 
 
 def _progress(round: Round) -> str:
