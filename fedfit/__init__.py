@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from fedfit_common import __version__
 
 if TYPE_CHECKING:
-    from fedfit.estimators import HuberRegressor, MatrixRegressor, QuantileRegressor
+    from fedfit.estimators.logistic import LogisticClassifier
+    from fedfit.estimators.regressors import HuberRegressor, MatrixRegressor, QuantileRegressor
     from fedfit.model import Model, load
     from fedfit.remote import connect
     from fedfit.studies import describe, fit
@@ -17,6 +18,7 @@ __all__ = [
     "DataError",
     "FedfitError",
     "HuberRegressor",
+    "LogisticClassifier",
     "MatrixRegressor",
     "Model",
     "QuantileRegressor",
@@ -32,7 +34,8 @@ __all__ = [
 
 # Imported on first use, so that the command line and a site start without scikit-learn.
 _HOMES = {
-    "fedfit.estimators": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
+    "fedfit.estimators.logistic": ("LogisticClassifier",),
+    "fedfit.estimators.regressors": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
     "fedfit.model": ("Model", "load"),
     "fedfit.remote": ("connect",),
     "fedfit.studies": ("describe", "fit"),

@@ -75,6 +75,11 @@ class Model:
     def rank(self) -> Any:
         return self._each(self.result.rank)
 
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Those that apply, such as "deviance" and "aic"."""
+        return self.result.estimates[0].statistics
+
     def _each(self, get: Callable[[Estimate], object]) -> Any:
         values = [get(estimate) for estimate in self.result.estimates]
         several = isinstance(self.result.plan.study.quantile, tuple)

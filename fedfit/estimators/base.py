@@ -26,7 +26,7 @@ Alpha = float | Literal["auto", "cv"]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(BaseEstimator):  # type: ignore[misc]
     _fixed: ClassVar[dict[str, str]] = {}
     """The study's settings that are not parameters."""
     _matrices: ClassVar[bool] = False
@@ -58,10 +58,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                     "the third argument could be weights or site labels. Give labels as "
                     "sites=...; these estimators take no sample_weight"
                 )
-        settings = {key: _plain(value) for key, value in self.get_params().items()}
-        if self.penalty is None and settings["alpha"] == type(self).alpha:
-            del settings["alpha"]
-        study = Study.parse(self._fixed | settings)
+        study = Study.parse(self._settings())
         arrays.require_numbers(X)
         # Sites find NaN in the sums that they need anyway, which saves a pass over X.
         x, response = validate_data(
@@ -70,7 +67,7 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if self._matrices and (x.ndim != 3 or not x.size):
             raise DataError(f"X must have shape (observations, p, q), not {x.shape}")
         names = tuple(getattr(self, "feature_names_in_", ()))
-        data = arrays.split(x, response.astype(np.float64, copy=False), sites)
+        data = arrays.split(x, self._numbers(response), sites)
         try:
             model = self.model_ = Model(fit(federate(study, data), study, names))
         except DataError:
@@ -82,23 +79,19 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.threshold_, self.bandwidth_ = model.threshold, model.bandwidth
         return self
 
-    def predict(self, X: ArrayLike) -> Array:
-        """Of shape (n,); or (n, k) for a list of k quantiles, which never cross."""
-        check_is_fitted(self)
-        x = validate_data(self, X, dtype=np.float64, reset=False, allow_nd=self._matrices)
-        return from_design(self.model_.result, x)
+    def _settings(self) -> dict[str, Any]:
+        settings = {key: _plain(value) for key, value in self.get_params().items()}
+        if self.penalty is None and settings["alpha"] == type(self).alpha:
+            del settings["alpha"]
+        return self._fixed | settings
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R², as for any regressor. For a list of quantiles, their mean D² of the check loss."""
+    def _numbers(self, response: np.ndarray) -> Array:
+        return response.astype(np.float64, copy=False)
+
+    def _rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        quantiles = self.model_.result.plan.study.quantile
-        if not isinstance(quantiles, tuple):
-            return float(super().score(X, y, sample_weight))
-        scores = [
-            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
-            for column, quantile in zip(self.predict(X).T, quantiles, strict=True)
-        ]
-        return float(np.mean(scores))
+        x: Array = validate_data(self, X, dtype=np.float64, reset=False, allow_nd=self._matrices)
+        return x
 
     def summary(self, level: float = 0.95) -> Summary:
         check_is_fitted(self)
@@ -112,6 +105,26 @@ class Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.two_d_array = not self._matrices
         tags.input_tags.three_d_array = self._matrices
         return tags
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    def predict(self, X: ArrayLike) -> Array:
+        """Of shape (n,); or (n, k) for a list of k quantiles, which never cross."""
+        x = self._rows(X)
+        return from_design(self.model_.result, x)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², as for any regressor. For a list of quantiles, their mean D² of the check loss."""
+        check_is_fitted(self)
+        quantiles = self.model_.result.plan.study.quantile
+        if not isinstance(quantiles, tuple):
+            return float(super().score(X, y, sample_weight))
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=quantile)
+            for column, quantile in zip(self.predict(X).T, quantiles, strict=True)
+        ]
+        return float(np.mean(scores))
 
 
 def _plain(value: Any) -> Any:

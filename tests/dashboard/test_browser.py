@@ -106,8 +106,8 @@ def test_from_sign_in_to_download_while_a_site_goes_away_and_returns(visit, serv
     page.get_by_role("link", name="New study").first.click()
     for column in ("y", "x", FORMULA):
         page.get_by_role("button", name=f"{column} number", exact=True).click()
-    page.get_by_label("Quantile", exact=True).check()
-    page.get_by_label("Quantiles").fill("0.9")
+    page.get_by_label("Quantile: the median").check()
+    page.get_by_label("Quantiles", exact=True).fill("0.9")
     page.get_by_role("button", name="Start the study").click()
     expect(page.locator("#waiting")).to_contain_text("south is away")
     page.evaluate("window.sameDocument = true")

@@ -48,6 +48,14 @@ def test_the_form_starts_the_study_that_was_filled_in(federation, admin):
     assert expected.items() <= run.study.items()
 
 
+def test_the_form_starts_a_logistic_study(federation, admin):
+    fields = {"loss": "binomial", "formula": "I(y > 0) ~ x", "covariance": "model"}
+    id = run_of(post(admin, "/studies/new", **FORM | fields))
+    assert federation.reach(id).state == "converged"
+    page = admin.get(f"/dashboard/runs/{id}").text
+    assert "Odds ratios" in page and "classical" in page
+
+
 def test_the_form_starts_a_matrix_study(federation, admin):
     id = run_of(post(admin, "/studies/new", **FORM | MATRIX | {"loss": "huber", "alpha": "0.01"}))
     assert federation.reach(id).state == "converged"

@@ -59,6 +59,6 @@ def _model(study: Study, has_columns: bool) -> str:
         return "none: only a description of the columns"
     else:
         about = study.formula or "the array y on the array X"
-    levels = ", ".join(f"{quantile:g}" for quantile in study.quantiles)
-    loss = f"quantile {levels}" if study.loss == "quantile" else f"{study.loss} loss"
-    return f"{about} ({loss})"
+    levels = ", ".join(f"{family.level:g}" for family in study.families if family.level)
+    kind = f"{study.families[0].title} regression{f' at {levels}' * bool(levels)}"
+    return f"{about} ({kind})"

@@ -74,6 +74,10 @@ class Family(Schema):
     # Fitting
 
     @classmethod
+    def own_keys(cls) -> list[str]:
+        return [key for key in cls.model_fields if key != "kind"]
+
+    @classmethod
     def of(cls, settings: Mapping[str, Any]) -> list[Family]:
         """One for each estimate that a study yields. An automatic width is infinite so far."""
         return [cls()]

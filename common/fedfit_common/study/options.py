@@ -53,13 +53,14 @@ def _chosen_by(key: str) -> Any:
 
 
 if TYPE_CHECKING:
-    LossName = str
+    LossName = FamilyName = str
 else:
-    LossName = _chosen_by("loss")
+    LossName, FamilyName = _chosen_by("loss"), _chosen_by("family")
 
 
 class Options(Schema):
-    loss: LossName = "huber"
+    loss: LossName | None = "huber"
+    family: FamilyName | None = Field(None, description="A likelihood, in place of `loss`.")
     quantile: Annotated[
         Level | Annotated[tuple[Level, ...], Field(min_length=1, max_length=MAX_QUANTILES)],
         _must_be(f"strictly between 0 and 1 (0.5 is the median), or up to {MAX_QUANTILES} such"),
@@ -101,7 +102,9 @@ class Options(Schema):
 
     @model_validator(mode="before")
     @classmethod
-    def _quantile_implies_its_loss(cls, settings: Any) -> Any:
+    def _other_keys_imply_the_loss(cls, settings: Any) -> Any:
+        if isinstance(settings, dict) and settings.get("family"):
+            return {"loss": None, **settings}
         if isinstance(settings, dict) and "quantile" in settings:
             return {"loss": "quantile", **settings}
         return settings
@@ -113,8 +116,10 @@ class Options(Schema):
 
     @model_validator(mode="after")
     def _settings_suit_the_family(self) -> Self:
+        if bool(self.loss) == bool(self.family):
+            raise ValueError("a study has a loss or a family, and not both")
         for name, family in FAMILIES.items():
-            keys = [] if name == self.kind else [*family.model_fields][1:]
+            keys = [] if name == self.kind else family.own_keys()
             if any(getattr(self, key) != Options.model_fields[key].default for key in keys):
                 need = f'{" and ".join(keys)} need{"s" * (len(keys) == 1)} {family.key} = "{name}"'
                 raise ValueError(f'{need}, not "{self.kind}"')
@@ -125,7 +130,7 @@ class Options(Schema):
     @property
     def kind(self) -> str:
         """The name of the study's family."""
-        return self.loss
+        return str(self.family or self.loss)
 
     @property
     def families(self) -> list[Family]:

@@ -115,6 +115,8 @@ class Problem:
 def open_problem(federation: Federation, plan: Plan) -> Problem:
     """Two rounds: means, then spreads about them. One round would lose digits to large values."""
     study = plan.study
+    if not study.families[0].scaled and plan.response in study.bounds:
+        raise StudyError(f"bounds: a {study.kind} response cannot be rescaled")
     opened = federation.exchange([Open(plan=plan)])
     structure, sums = structure_of(_common_shape(opened.facts)), opened.sums[0]
     study.check_effects(structure)

@@ -14,7 +14,7 @@ from fedfit_common.labels import NUMBER
 from fedfit_common.study.definition import Study
 from fedfit_common.text import printable
 from fedfit_server.results.result import Estimate, Result
-from fedfit_server.results.statistics import coefficients, joint_tests
+from fedfit_server.results.statistics import Coefficient, coefficients, joint_tests
 
 # Where a cell may begin: some spreadsheets split lines at semicolons, whatever the quotes say.
 _FORMULA = re.compile(r'(^|[;\n])(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])')
@@ -26,11 +26,17 @@ def records(result: Result, level: float = 0.95) -> list[dict[str, Any]]:
     if not any(e.inference and e.inference.conditional for e in result.estimates):
         absent.add("refit")
     rows = (
-        {"term": row.term, "quantile": e.quantile} | row._asdict() | {"converged": e.converged}
+        {"term": row.term, "quantile": e.quantile}
+        | _fields(result, row)
+        | {"converged": e.converged}
         for e in result.estimates
         for row in coefficients(result, e, level)
     )
     return [{key: value for key, value in row.items() if key not in absent} for row in rows]
+
+
+def _fields(result: Result, row: Coefficient) -> dict[str, Any]:
+    return row._asdict() | (row.ratios() if result.family.ratio else {})
 
 
 def to_csv(result: Result, level: float = 0.95) -> str:
@@ -58,7 +64,7 @@ def study_toml(study: Study) -> str:
     settings["penalty"] = study.penalty or "none"
     for kind, family in FAMILIES.items():
         if kind != study.kind:
-            settings = {k: v for k, v in settings.items() if k not in family.model_fields}
+            settings = {k: v for k, v in settings.items() if k not in family.own_keys()}
     return tomli_w.dumps({k: v for k, v in settings.items() if v not in ("", [], {})})
 
 
@@ -88,7 +94,8 @@ def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any
     return {
         **estimate.model_dump(mode="json", exclude={"intercept", "coef", "inference"}),
         "rank": result.rank(estimate),
+        "statistics": estimate.statistics,
         "coefficients": {row.term: row.estimate for row in rows},
-        "inference": [row._asdict() for row in rows if row.std_error is not None],
+        "inference": [_fields(result, row) for row in rows if row.std_error is not None],
         "joint_tests": [test._asdict() for test in joint_tests(result, estimate)],
     }

@@ -83,6 +83,12 @@ class Estimate(Schema):
     tuning: Tuning | None = None
     held_out: HeldOut | None = None
 
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Of an unpenalised fit, such as its AIC."""
+        inference = self.inference
+        return {} if inference is None or inference.conditional else inference.statistics
+
 
 class _Header(BaseModel):
     """What every format, present or future, starts with."""

@@ -4,6 +4,7 @@ They use Student's t with each coefficient's own degrees of freedom, which for l
 the normal distribution.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,12 @@ class Coefficient(NamedTuple):
     p_value: float | None = None
     lower: float | None = None
     upper: float | None = None
+
+    def ratios(self) -> dict[str, float | None]:
+        """Of odds or rates, where coefficients are on a log scale."""
+        centre = self.estimate if self.refit is None else self.refit
+        logs = {"ratio": centre, "ratio_lower": self.lower, "ratio_upper": self.upper}
+        return {key: None if v is None else math.exp(min(v, 700)) for key, v in logs.items()}
 
 
 class JointTest(NamedTuple):

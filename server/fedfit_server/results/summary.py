@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from fedfit_server.results import export
 from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
-from fedfit_server.results.result import Estimate, Result
+from fedfit_server.results.result import INTERCEPT, Estimate, Result
 from fedfit_server.results.statistics import Coefficient, coefficients, is_normal, joint_tests
 
 if TYPE_CHECKING:
@@ -83,6 +83,10 @@ class Summary:
             if result.penalty:
                 rows = [row for row in rows if row.estimate or row.std_error is not None]
             section.tables.append(_coefficient_table(rows[:MAX_ROWS], estimate, self.level))
+            if result.family.ratio and estimate.converged:
+                section.tables.append(
+                    _ratio_table(rows[:MAX_ROWS], result.family.ratio, self.level)
+                )
             if len(rows) > MAX_ROWS:
                 section.remarks.append(f"The first {MAX_ROWS} rows are shown; exports have all.")
         _add_inference(section, result, estimate)
@@ -132,7 +136,7 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     facts = {}
     if estimate.estimand:
         facts["Estimates"] = estimate.estimand
-    for key in [*type(result.family).model_fields][1:]:
+    for key in result.family.own_keys():
         value, origin = getattr(estimate, key), getattr(study, key)
         origin = "from the data" if origin == "auto" else "given"
         if key != "quantile":
@@ -147,6 +151,8 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
     if penalty and penalty != "nuclear":
         used = np.count_nonzero(estimate.coef)
         facts["Selected"] = f"{used:,} of {count(len(estimate.coef), 'column')}"
+    for name, value in estimate.statistics.items():
+        facts[name.upper() if len(name) == 3 else name.capitalize()] = f"{value:,.2f}"
     if held := estimate.held_out:
         errors = "" if held.rmse is None else f"RMSE {held.rmse:.4g}, "
         errors += f"MAE {held.mae:.4g}"
@@ -189,6 +195,15 @@ def _coefficient_table(rows: list[Coefficient], estimate: Estimate, level: float
         columns[f"[{tail:.6g}"] = [number(row.lower) for row in rows]
         columns[f"{1 - tail:.6g}]"] = [number(row.upper) for row in rows]
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _ratio_table(rows: list[Coefficient], name: str, level: float) -> Table:
+    tail = (1 - level) / 2
+    header = ["", name.lower(), f"[{tail:.6g}", f"{1 - tail:.6g}]"]
+    slopes = [row for row in rows if row.term != INTERCEPT] or rows
+    cells = [[row.term, *map(number, row.ratios().values())] for row in slopes]
+    keep = len(header) if any(row.lower is not None for row in slopes) else 2
+    return Table(header[:keep], [line[:keep] for line in cells], f"{name}s")
 
 
 def _add_inference(section: Section, result: Result, estimate: Estimate) -> None:

@@ -8,6 +8,7 @@ from fedfit_common.protocol.fitting import Tails
 from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
+from fedfit_server.methods.newton import separation
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
@@ -117,6 +118,10 @@ class Course:
             descent.radius = 2 * wider
         if earlier is not None:
             tol = min(tol, self._stage_tolerance())
+        self.reason = yield from separation.check(descent, self.penalty(), limit)
+        if self.reason:
+            self.theta = descent.theta
+            return
         proposal = yield from descent.converge(self.penalty(), tol, limit)
         if width.tied:  # the last stage may have cleared that
             width.review(descent.weight)

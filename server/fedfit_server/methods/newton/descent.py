@@ -162,7 +162,8 @@ class Descent:
         Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
         if not self.weighted or not (loss.uneven or (loss == self.loss and self.weight < 0.6)):
             return False
-        cheap = not self.problem.guarded and isinstance(self.curvature, curvature.WorkingSet)
+        free = not (self.problem.guarded and loss.scaled)
+        cheap = free and isinstance(self.curvature, curvature.WorkingSet)
         return cheap or slow or not self.curvature.sharp
 
     def show(self, proposal: Proposal) -> None:

@@ -5,12 +5,13 @@ from typing import cast
 import numpy as np
 
 from fedfit_common.labels import listing
+from fedfit_common.penalties import Lasso
 from fedfit_common.protocol import triangle
 from fedfit_common.protocol.envelope import Question, Sums
 from fedfit_common.protocol.fitting import STEPS, Errors, Hessian, Influence, Lattice, Scores
 from fedfit_common.schema import Array, Indices
 from fedfit_server.federation.federation import Dialogue
-from fedfit_server.methods import defaults
+from fedfit_server.methods.newton import separation
 from fedfit_server.methods.newton.course import Course, tolerance
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
@@ -102,7 +103,9 @@ class Sandwich:
         descent, tol = descent.fork(), tolerance(problem)
         descent.curvature = WorkingSet(problem, columns=columns)
         yield from descent.visit(theta, descent.loss)
-        refit = yield from descent.converge(defaults.penalty(problem, None, 0, 1), tol, 200)
+        if reason := (yield from separation.check(descent, Lasso(0), 200)):
+            return f"the refit on the selected columns has no optimum. {reason.removesuffix('.')}"
+        refit = yield from descent.converge(Lasso(0), tol, 200)
         if not refit.settled(tol):
             return "the refit on the selected columns did not converge"
         return (yield from _estimate(course, descent, (yield from _frame(descent)), refit.target))

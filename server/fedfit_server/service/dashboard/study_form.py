@@ -7,14 +7,14 @@ from pydantic import ValidationError
 from starlette.datastructures import FormData
 
 from fedfit_common.errors import StudyError
+from fedfit_common.families import FAMILIES
 from fedfit_common.labels import fold, listing
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas import where
 from fedfit_server.service.dashboard.sessions import text, texts
 
 # Left empty, each keeps the study's default. Pydantic turns the text into numbers.
-_PLAIN = ("name", "dataset", "where", "missing", "holdout", "loss", "penalty", "alpha", "method")
-_OF_LOSS = {"huber": "threshold", "quantile": "bandwidth"}
+_PLAIN = ("name", "dataset", "where", "missing", "holdout", "penalty", "alpha", "method")
 _UNANSWERED = {"too_short": "choose at least one", "string_too_short": "choose a column"}
 
 
@@ -37,11 +37,14 @@ def read_study(form: FormData, offers: Mapping[str, Mapping[str, str]], needs_mo
 
 
 def _settings(form: FormData, needs_model: bool) -> dict[str, Any]:
-    loss = text(form, "loss")
-    names = [*_PLAIN, "max_rounds", _OF_LOSS.get(loss, "loss")]
+    kind = text(form, "loss")
+    family = FAMILIES.get(kind)
+    names = [*_PLAIN, "max_rounds", "covariance", *(family.own_keys() if family else ())]
     settings: dict[str, Any] = {name: text(form, name) for name in names if text(form, name)}
+    if kind:
+        settings[family.key if family else "loss"] = kind
     settings["sites"] = texts(form, "sites")
-    if loss == "quantile":
+    if "quantile" in names:
         levels = text(form, "quantile").replace(",", " ").split()
         settings["quantile"] = levels[0] if len(levels) == 1 else levels
     if text(form, "kind") == "formula" and (needs_model or text(form, "formula")):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import FormData
 
 from fedfit_common.errors import StudyError
+from fedfit_common.families import FAMILIES
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.options import Method
@@ -67,6 +68,7 @@ def _form_page(
         sites={name: name + " (away)" * (name in away) for name in offers},
         columns=dict(list(shared.items())[:MAX_COLUMNS_SHOWN]),
         left_out=max(len(shared) - MAX_COLUMNS_SHOWN, 0),
+        families={kind: f"{family.title}: {family.aim}" for kind, family in FAMILIES.items()},
         methods=get_args(Method),
         quote=quote,
     )
