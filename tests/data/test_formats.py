@@ -17,6 +17,8 @@ import pyreadstat
 import pytest
 import sqlalchemy as sa
 import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fedfit
 from fedfit_client.data.export import BATCH_ROWS
@@ -40,15 +42,6 @@ def assert_fits(dataset, frame=STAYS, formula=FORMULA):
 
 def rows(dataset):
     return len(dataset.new_rows(Plan(study={"formula": "cost ~ age"})).x)
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="stays.csv", **settings):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return load(tmp_path / name, **settings)
-
-    return save
 
 
 @pytest.fixture
@@ -87,6 +80,21 @@ def test_footnotes_are_passed_over(first, workbook, saved):
     ):
         assert rows(dataset) == len(STAYS)
         assert_fits(dataset)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.lists(st.sampled_from(["", "Stays by ward", "Made on: 2024-01-05"]), max_size=3),
+    st.lists(st.sampled_from(["", "* provisional", "Source: ours", "(60 rows)"]), max_size=3),
+)
+def test_nothing_around_a_table_changes_it(tmp_path_factory, delimiter, end, above, below):
+    path = tmp_path_factory.getbasetemp() / "framed.csv"
+    lines = CSV.replace(",", delimiter).splitlines()
+    path.write_text(end.join([*above, *lines, *below]), newline="")
+    found = load(path).new_rows(Plan(study={"formula": "cost ~ age + weight"})).x
+    np.testing.assert_array_equal(found, STAYS[["age", "weight"]])
 
 
 def test_what_only_resembles_a_footnote_is_not_passed_over(saved):

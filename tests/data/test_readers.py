@@ -38,15 +38,6 @@ def expected():
     return pytest.approx(dict(zip(names, np.linalg.lstsq(np.c_[*x], frame.cost)[0], strict=True)))
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text, name="stays.csv", **settings):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return load(tmp_path / name, **settings)
-
-    return save
-
-
 def grouped(style):
     return STAYS.assign(cost=[style(f"{cost:,.2f}") for cost in STAYS.cost])
 

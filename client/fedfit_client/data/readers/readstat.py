@@ -49,7 +49,7 @@ def read(source: Source) -> Export:
     except (ReadstatError, PyreadstatError, UnicodeError) as error:
         advice = f"if its text is in another encoding, {setting('encoding')}"
         raise DataError(f"it is damaged or not what its name says; {advice}", str(error)) from None
-    columns, factors = {}, {}
+    columns, factors = {}, dict[str, list[str]]()
     for name, column in zip(table.column_names, table.columns, strict=True):
         shown = (meta.original_variable_types[name] or "").rstrip(_WIDTH)
         if clock := next((clock for clock in clocks if re.fullmatch(clock[0], shown)), None):
