@@ -78,7 +78,7 @@ def test_a_cluster_with_guards_on_even_if_a_worker_is_killed(parts, cluster):
 MEASURE = """
 import resource, sys
 from fedfit.local import fit_local, Study
-from fedfit_client.datasets import load
+from fedfit_client.data.loading import load
 
 def memory(key):
     return next(int(line.split()[1]) * 1024 for line in open("/proc/self/status") if key in line)

@@ -8,8 +8,8 @@ import numpy as np
 
 from fedfit_client.data import cohort, criteria, roles
 from fedfit_client.data.chunk import Chunk
+from fedfit_client.data.coder import level_index
 from fedfit_client.data.dataset import UNGUARDED, Limits, RowSet, TableRelease
-from fedfit_client.data.rows import level_index
 from fedfit_client.data.table import Table
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.labels import finder
@@ -60,9 +60,7 @@ class _Teller:
             gaps=+self.cohort.gaps if own_data else {},
             unmet=tuple(self.cohort.census.unmet) if own_data else (),
         )
-        lost = ~self.usable
-        if self.study.matrix:  # a stray row does not make its observation incomplete
-            lost = ~np.isin(self.cohort.observations, self.cohort.observations[self.usable])
+        lost = self.cohort.lost
         hidden = self._small(lost)
         sums = {"dropped": 0 if hidden else len(self.cohort.members(lost)[0])}
         sums["dropped_withheld"] = hidden

@@ -1,38 +1,52 @@
-"""A plan's design, written straight into its final place."""
+"""A plan's rows: the design of a fit, and new data for a fitted model."""
 
-import numpy as np
 import pyarrow as pa
 
-from fedfit_client.data import cohort, matrices, roles
+from fedfit_client.data import cohort, roles
+from fedfit_client.data.coder import Coder
+from fedfit_client.data.dataset import NewRows
 from fedfit_client.data.design import Design, arrange
-from fedfit_client.data.rows import Coder
-from fedfit_client.data.storage import allocate
+from fedfit_client.data.layouts import layout_of
+from fedfit_client.data.layouts.base import Members
 from fedfit_client.data.table import Table
+from fedfit_common.study.formulas.terms import SITE
 from fedfit_common.study.plan import Plan
 
 
 def build(table: Table, plan: Plan, site: str) -> Design:
+    """Rows are written straight into their final place."""
     study = plan.study
     if not study.has_model:
         raise table.error("it is a table, so the study needs a formula or a [matrix]")
     chosen = cohort.select(table, study, plan.rest)
-    selection, coder = chosen.selection, Coder(plan, site)
-    numbers = {*study.variables(plan.rest)} - {*plan.levels, *study.roles(plan.rest).compared}
-    roles.require(table, selection, sorted(numbers), ["number"])
+    selection = chosen.selection
+    roles.require(table, selection, _numbers(plan), ["number"])
     ids, patients = chosen.members(chosen.usable)
-    rows = chosen.ids[chosen.usable] if study.matrix else ids
+    rows = ids if chosen.observations is chosen.ids else chosen.ids[chosen.usable]
     del chosen  # its vectors are as long as the design
 
     order, kept = arrange(ids, patients, study.holdout, study.seed_at(site))
-    ids, patients = ids[order], None if patients is None else patients[order]
-    if table.cluster is not None and not study.matrix:
-        return table.cluster.design(table.parts, selection, coder, ids, patients, kept)
-    shape = tuple(map(len, plan.axes)) if plan.axes else (coder.width,)
-    x, y = allocate((len(ids), *shape), table.memory), np.empty(len(ids))
-    offsets = np.empty(len(ids)) if coder.has_offsets else None
-    if study.matrix:
-        matrices.write(coder, table.chunks(selection), rows, ids, x, y)
-    else:
-        coder.write(table.chunks(selection), ids, x, y, offsets)
+    members = Members(ids[order], None if patients is None else patients[order], kept)
+    design = layout_of(study).design(table, selection, Coder(plan, site), rows, members)
     pa.default_memory_pool().release_unused()  # or it keeps some 200 MB from reading
-    return Design.arranged(x, y, ids, patients, kept, offsets, owned=True)
+    return design
+
+
+def new_rows(table: Table, plan: Plan, site: str | None) -> NewRows:
+    study = plan.study
+    if not study.has_model:
+        raise table.error("the model was fitted on arrays, so it needs an array X, not a table")
+    _, *columns = study.roles(plan.rest).columns
+    if study.site_effects and site is None:
+        if not table.find(SITE.label):
+            raise table.error("the model has site effects: name the site, or add a column 'site'")
+        columns.append(SITE.label)
+    selection = roles.select(table, study.model_copy(update={"where": ()}), plan.rest, columns)
+    numbers = [column for column in _numbers(plan) if column in selection.keys]
+    roles.require(table, selection, numbers, ["number", "empty"])
+    return layout_of(study).new_rows(table, selection, Coder(plan, site))
+
+
+def _numbers(plan: Plan) -> list[str]:
+    role = plan.study.roles(plan.rest)
+    return [c for c in role.variables if c not in plan.levels and c not in role.compared]

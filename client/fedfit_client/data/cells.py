@@ -73,19 +73,41 @@ def tidy(cells: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         floats = cells if pa.types.is_float32(cells.type) else cells.cast(pa.float64(), safe=False)
         if pa.types.is_floating(cells.type) or _exact(floats):
             return without(arrow.nullify(floats, floats.is_nan()), sentinels(missing))
-    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    text = cells.cast(pa.string())
     if pa.types.is_timestamp(cells.type):
         text = pc.replace_substring_regex(text, MIDNIGHT, "")
-    text = arrow.nullify(text, pc.is_in(text, _markers(missing)))
+    # Most columns of numbers have neither padding nor markers, and looking for them is slow.
+    parsed = None if any(re.match(_CODE, marker) for marker in missing) else _parse(text)
+    if parsed is None:
+        text = pc.utf8_trim_whitespace(text)
+        text = arrow.nullify(text, pc.is_in(text, _markers(missing)))
+        parsed = _parse(text)
+    return text if parsed is None else without(parsed, sentinels(missing))
+
+
+def _parse(text: pa.Array) -> pa.Array | None:
     try:
         text[:32].cast(pa.float64())  # a cast that fails is slow, so try a few cells first
         floats = text.cast(pa.float64())
     except pa.ArrowInvalid:
-        return text
+        return None
     # A NaN here was spelt in a way that does not mean missing, such as the name Nan.
-    if not _exact(floats) or floats.is_nan().true_count or _in_doubt(text):
-        return text
-    return without(_spelt(floats, text), sentinels(missing))
+    sizes = np.abs(arrow.vector(floats))
+    if not sizes.max(initial=0) < EXACT_INTEGERS:
+        return None
+    offsets, data = arrow.characters(text)
+    if b"." in data and _in_doubt(text):
+        return None
+    gaps, fields = floats.is_null() if floats.null_count else None, {"number": floats}
+    odd = _oddly_spelt(offsets, data, sizes)
+    if len(rows := (odd if gaps is None else odd & ~arrow.vector(gaps)).nonzero()[0]):
+        lengths = np.zeros(len(text), np.int32)
+        lengths[rows] = offsets[rows + 1] - offsets[rows]
+        spelt = (
+            data if len(rows) == len(text) else arrow.characters(text.take(arrow.array(rows)))[1]
+        )
+        fields["spelling"] = arrow.joined(lengths, spelt)
+    return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=gaps)
 
 
 @cache
@@ -126,36 +148,27 @@ def _exact(floats: pa.Array) -> bool:
 
 def _in_doubt(text: pa.Array) -> bool:
     """Whether its first points may all part thousands."""
-    for some in (text[:200], text) if b"." in arrow.characters(text)[1] else ():
-        dotted = some.filter(pc.match_substring(some, "."))[:200]
-        if matches(dotted, THOUSANDS % ".").false_count:
-            return False
-        if some is text:
-            return len(dotted) > 0
-    return False
+    if any(cell and cell[-4:-3] != "." and "." in cell for cell in text[:8].to_pylist()):
+        return False
+    dotted = text.filter(pc.match_substring(text, "."))[:200]
+    return len(dotted) > 0 and not matches(dotted, THOUSANDS % ".").false_count
 
 
-def _spelt(floats: pa.Array, text: pa.Array) -> pa.Array:
-    """Looks at the ends of each cell only, so it keeps a few spellings that it need not."""
-    offsets, data = arrow.characters(text)
+def _oddly_spelt(offsets: np.ndarray, data: bytes, sizes: Array) -> np.ndarray:
+    """The numbers that may not be in their shortest form. It looks at the ends of cells only."""
     lengths, chars = np.diff(offsets), np.frombuffer(data + b"\0\0", np.uint8)
-    starts = offsets[:-1] + (chars[offsets[:-1]] == ord("-"))
-    first, last, values = chars[starts], chars[offsets[1:] - 1], arrow.vector(floats)
-    odd = first < ord("0")  # +1 and .5
-    odd |= (first == ord("0")) & (lengths > 1) & (chars[starts + 1] != ord("."))
-    for letter in "eE":
-        if letter.encode() in data and lengths.min() <= _LONGEST_CODE:
-            odd |= arrow.vector(pc.match_substring(text, letter))
+    starts = offsets[:-1].astype(np.intp)
+    if b"-" in data:
+        starts += chars.take(starts) == ord("-")
+    first = chars.take(starts)
+    odd: np.ndarray = first < ord("0")  # +1 and .5
+    odd |= (first == ord("0")) & (lengths > 1) & (chars[1:].take(starts) != ord("."))
+    if b"e" in data or b"E" in data:
+        odd[np.searchsorted(offsets, np.flatnonzero(chars > ord("9")), "right") - 1] = True
     if b"." in data:
-        odd |= (last <= ord("0")) | ((np.abs(values) < 1e-4) & (values != 0))
+        odd |= (chars.take(offsets[1:] - 1) <= ord("0")) | ((sizes < 1e-4) & (sizes > 0))
         odd &= lengths <= _LONGEST_CODE
-    gaps, fields = floats.is_null() if floats.null_count else None, {"number": floats}
-    if gaps is not None:
-        odd &= ~arrow.vector(gaps)
-    if odd.any():
-        kept = arrow.characters(text.take(arrow.array(odd.nonzero()[0])))[1]
-        fields["spelling"] = arrow.joined(lengths * odd, kept)
-    return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=gaps)
+    return odd
 
 
 def _floats(cells: pa.Array) -> pa.Array:

@@ -59,6 +59,14 @@ class Chunk:
     def present(self, name: str) -> np.ndarray:
         return arrow.vector(self.columns[name].is_valid())
 
+    def complete(self, names: Sequence[str]) -> np.ndarray:
+        """The rows that have all these columns, and any patient id."""
+        whole = np.ones(len(self.ids), bool)
+        for name in self.columns.keys() & {*names, PATIENT}:
+            if self.columns[name].null_count:
+                whole &= self.present(name)
+        return whole
+
     def numbers(self, name: str) -> Array:
         return cells.numbers(self.columns[name], self.types[name].decimal)
 

@@ -2,21 +2,12 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from fedfit_client.data.block import Block
-from fedfit_client.data.chunk import Part, Selection
-from fedfit_client.data.design import Blocks, Design, MemoryBlocks
-from fedfit_client.data.rows import Coder
-from fedfit_client.release import Release, combine
 from fedfit_common.errors import DataError
-from fedfit_common.schema import Indices
 
 PATIENCE = 600
 """Seconds to wait for one task, as when the cluster has lost all its workers."""
@@ -56,59 +47,7 @@ class Cluster:
             while futures:
                 yield futures.popleft().result(timeout=PATIENCE)
 
-    def design(
-        self,
-        parts: Sequence[Part],
-        selection: Selection,
-        coder: Coder,
-        ids: Indices,
-        patients: Indices | None,
-        kept: int | None,
-    ) -> Design:
-        """The workers keep each part's blocks, and rebuild those that a lost worker held."""
-        part = np.searchsorted([part.first for part in parts], ids, "right") - 1
-        if patients is not None and ((np.diff(patients) == 0) & (np.diff(part) != 0)).any():
-            raise DataError("on a cluster, all rows of a patient must be in one Parquet row group")
-        held = np.arange(len(ids)) >= (len(ids) if kept is None else kept)
-        order = np.lexsort((part, held))
-        part, ids, patients = part[order], ids[order], None if patients is None else patients[order]
-
-        def blocks(rows: slice) -> Blocks:
-            index = np.arange(len(ids))[rows]
-            futures = []
-            for some in np.split(index, np.flatnonzero(np.diff(part[index])) + 1):
-                source = [parts[part[row]] for row in some[:1]]
-                codes = None if patients is None else patients[some]
-                task = partial(_build, source, selection, coder, ids[some], codes)
-                futures.append(self.client.submit(task, pure=False))
-            return ClusterBlocks(self, futures)
-
+    def submit(self, task: Callable[[], object]) -> Any:
+        """A future, whose value the workers keep."""
         with _reporting_failure():
-            return Design.over(blocks, (coder.width,), ids, patients, kept)
-
-
-class ClusterBlocks:
-    def __init__(self, cluster: Cluster, futures: list[Any]) -> None:
-        self.cluster, self.futures = cluster, futures
-
-    def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
-        return self.cluster.map(partial(_total, function), self.futures)
-
-
-class _SizedBlocks(MemoryBlocks):
-    def __sizeof__(self) -> int:
-        """Lets a worker that runs short of memory move blocks to its disk."""
-        return sum(block.x.nbytes + block.y.nbytes for block in self.blocks)
-
-
-def _build(
-    parts: list[Part], selection: Selection, coder: Coder, ids: Indices, patients: Indices | None
-) -> MemoryBlocks:
-    x, y = np.empty((len(ids), coder.width)), np.empty(len(ids))
-    offsets = np.empty(len(ids)) if coder.has_offsets else None
-    coder.write((chunk for part in parts for chunk in selection.chunks(part)), ids, x, y, offsets)
-    return _SizedBlocks(x, y, patients, offsets, owned=True)
-
-
-def _total(function: Callable[[Block], Release], blocks: MemoryBlocks) -> Release:
-    return combine(blocks.map(function))
+            return self.client.submit(task, pure=False)

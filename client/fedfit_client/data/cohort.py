@@ -11,6 +11,7 @@ from fedfit_client.data import criteria, roles
 from fedfit_client.data.census import Census
 from fedfit_client.data.chunk import PATIENT, Chunk, Selection
 from fedfit_client.data.design import distinct
+from fedfit_client.data.layouts import layout_of
 from fedfit_client.data.table import Table
 from fedfit_common.labels import ordered
 from fedfit_common.schema import Indices
@@ -33,6 +34,13 @@ class Cohort:
     gaps: Counter[str]
     """For each column that a row needs, how many rows lack it."""
     census: Census
+
+    @property
+    def lost(self) -> np.ndarray:
+        """The rows of incomplete observations. A stray row does not make its own incomplete."""
+        if self.observations is self.ids:
+            return ~self.usable
+        return ~np.isin(self.observations, self.observations[self.usable])
 
     def size(self, rows: np.ndarray) -> int:
         """How many patients, or else observations, these rows are."""
@@ -75,15 +83,14 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     census.check(table, study, used)
 
     vectors = {key: np.concatenate([piece.pop(key) for piece in pieces]) for key in [*pieces[0]]}
-    ids, usable = vectors["ids"], vectors["usable"]
-    if study.matrix:
-        height = len({*map(study.level_key(study.matrix.rows), levels[study.matrix.rows])})
-        usable = _whole_observations(table, study, vectors, height)
+    observations, usable = layout_of(study).gather(table, vectors, levels)
     named = {
         factor: ordered(found, table.categorical.get(selection.keys[factor], ()))
         for factor, found in levels.items()
     }
-    observations, patients = vectors.get("observations", ids), vectors.get("patients")
+    if role.outcome is not None:
+        roles.require_binary(table, role.outcome, named[role.outcome])
+    ids, patients = vectors["ids"], vectors.get("patients")
     return Cohort(selection, ids, usable, observations, patients, named, gaps, census)
 
 
@@ -96,53 +103,13 @@ def _piece(
 ) -> _Piece:
     census, chunk = Census.of(study, named, chunk), criteria.eligible(study, chunk)
     gaps = {column: chunk.columns[column].null_count for column in needed}
-    clustered = [PATIENT] if PATIENT in chunk.columns else []
-    vectors = {"ids": chunk.ids, "usable": complete(chunk, [*needed, *clustered])}
-    placed = vectors["usable"]
-    if clustered:
+    vectors = {"ids": chunk.ids, "usable": chunk.complete(needed)}
+    if PATIENT in chunk.columns:
         vectors["patients"] = chunk.codes(PATIENT)
-    if matrix := study.matrix:
-        placed = vectors["placed"] = complete(chunk, [matrix.rows, *matrix.observation, *clustered])
-        vectors["observations"] = chunk.codes(*matrix.observation)
-        vectors["places"] = chunk.codes(*matrix.observation, matrix.rows)
+    placed = layout_of(study).locate(chunk, vectors)
     levels = {}
     for factor in factors:
         codes, names = chunk.labels(factor)
         used = np.unique(codes[placed & (codes >= 0)])[: 2 * MAX_LEVELS]
         levels[factor] = {names[code] for code in used}
     return _Piece(vectors, levels, gaps, census)
-
-
-def complete(chunk: Chunk, columns: Sequence[str]) -> np.ndarray:
-    whole = np.ones(len(chunk.ids), bool)
-    for column in columns:
-        if chunk.columns[column].null_count:
-            whole &= chunk.present(column)
-    return whole
-
-
-def _whole_observations(
-    table: Table, study: Study, vectors: dict[str, np.ndarray], height: int
-) -> np.ndarray:
-    """For each row of a long table, whether it goes into a matrix."""
-    placed, usable = vectors["placed"], vectors["usable"]
-    check_places(table, vectors["places"][placed], vectors["ids"][placed])
-    _, first, index = np.unique(vectors["observations"][placed], True, True)
-    if "patients" in vectors:
-        own = vectors["patients"][placed]
-        if (own != own[first][index]).any():
-            raise table.error("the rows of one observation belong to different patients")
-    if not study.fills_gaps:
-        usable[placed] = (np.bincount(index, usable[placed]) == height)[index]
-    return usable
-
-
-def check_places(table: Table, places: Indices, ids: Indices) -> None:
-    order = np.argsort(places, kind="stable")
-    if len(twice := np.flatnonzero(np.diff(places[order]) == 0)):
-        first, second = ids[order[twice[0] : twice[0] + 2]] + 1
-        raise table.error(
-            "two rows have the same observation and the same matrix row; "
-            "`observation` may lack a column",
-            f"They are data rows {first} and {second}.",
-        )

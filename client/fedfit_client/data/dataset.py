@@ -43,6 +43,7 @@ class NewRows(NamedTuple):
     keys: dict[str, list[str]]
     offsets: Array | None = None
     """For each row, the sum of the formula's offsets, if it has any."""
+    warnings: tuple[str, ...] = ()
 
 
 class Dataset(Protocol):

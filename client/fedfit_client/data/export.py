@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fedfit_client.data import cells, totals
 from fedfit_client.data.chunk import Batch, Part
+from fedfit_client.data.cluster import Cluster
 from fedfit_client.data.kinds import Types
 from fedfit_client.data.mending import mend
 from fedfit_client.data.source import Source
@@ -44,17 +45,14 @@ class Export:
 def to_table(name: str, export: Export, source: Source) -> Table:
     names = {str(position): clean(name) for position, name in enumerate(export.names)}
     parts: Sequence[Part] = [_Tidied(part, source) for part in export.parts]
-    digest, cluster = export.digest, None
+    digest = export.digest
     if not parts:
         if len(names) > MAX_COLUMNS:
             raise DataError(f"it has more than {MAX_COLUMNS:,} columns")
         tidy = ([_tidy(column, source) for column in batch.columns] for batch in export.batches)
         batches = (pa.RecordBatch.from_arrays(columns, names=list(names)) for columns in tidy)
         parts, digest = store(batches, sys.maxsize if export.in_memory else SPOOL_MEMORY)
-    if source.scheduler is not None:
-        from fedfit_client.data.cluster import Cluster
-
-        cluster = Cluster(source.scheduler)
+    cluster = None if source.scheduler is None else Cluster(source.scheduler)
     if not parts:
         raise DataError("there are no data rows")
     keys, names = list(names), {key: name for key, name in names.items() if name}

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from fedfit_client.data import criteria
 from fedfit_client.data.chunk import PATIENT, Selection
 from fedfit_client.data.table import Table
-from fedfit_common.labels import listing
+from fedfit_common.labels import canonical, likeness, listing
 from fedfit_common.protocol.setup import Kind
 from fedfit_common.study.definition import Study
+from fedfit_common.study.formulas.tokens import quote
 
 
 def rest(table: Table, study: Study) -> tuple[str, ...]:
@@ -53,6 +54,16 @@ def require_filled(table: Table, empty: Sequence[str]) -> None:
     if empty:
         subject = "columns {} are" if len(empty) > 1 else "column {} is"
         raise table.error(f"{subject.format(listing(empty, 50))} wholly empty")
+
+
+def require_binary(table: Table, column: str, labels: Sequence[str]) -> None:
+    if len({likeness(canonical(text)) for text in labels}) > 2:
+        raise table.error(
+            f"the response {column!r} has more than two values, but a binomial model needs just "
+            f"two. Name the event, as in I({quote(column)} == 'Yes') or I({quote(column)} > 10), "
+            "or declare the others `missing` in a source file",
+            f"It has {listing(labels)}.",
+        )
 
 
 def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...]) -> list[str]:

@@ -4,18 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from fedfit_client.data.chunk import PATIENT, Chunk, Part, Selection
+from fedfit_client.data.cluster import Cluster
 from fedfit_client.data.kinds import Types
 from fedfit_common.errors import DataError
 from fedfit_common.labels import fold, listing, suggestion
 from fedfit_common.schema import Indices
-
-if TYPE_CHECKING:
-    from fedfit_client.data.cluster import Cluster
 
 
 @dataclass(frozen=True)

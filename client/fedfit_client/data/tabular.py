@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from fedfit_client.data import answers, building, cohort, prediction, splitting
+from fedfit_client.data import answers, building, cohort, splitting
 from fedfit_client.data.dataset import UNGUARDED, Limits, NewRows, TableRelease
 from fedfit_client.data.design import Design
 from fedfit_client.data.table import Table
@@ -55,4 +55,4 @@ class TableDataset:
         return chosen.members(chosen.usable)
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
-        return prediction.new_rows(self.table, plan, site)
+        return building.new_rows(self.table, plan, site)

@@ -179,7 +179,8 @@ class Study(Options):
         if matrix := self.matrix:
             variables = [matrix.response, *matrix.columns]
             return Roles.of_matrix(variables, matrix.rows, matrix.observation)
-        return Roles.of_formula(formula) if (formula := self.terms(rest)) else Roles(rest)
+        formula = self.terms(rest)
+        return Roles.of_formula(formula, self.outcome) if formula else Roles(rest)
 
     def variables(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns whose values enter the model, the response first."""
@@ -204,7 +205,8 @@ class Study(Options):
         return (lambda text: case(canonical(text))) if self.codes_of(column) == "merge" else case
 
     def codes_of(self, column: str) -> Case | None:
-        return self.codes if isinstance(self.codes, str) else self.codes.get(column)
+        rule = self.codes if isinstance(self.codes, str) else self.codes.get(column)
+        return "merge" if column == self.outcome else rule
 
     def case_of(self, column: str) -> Case | None:
         return self.label_case if isinstance(self.label_case, str) else self.label_case.get(column)
@@ -227,6 +229,13 @@ class Study(Options):
     def structure(self) -> Structure | None:
         """Of some size or other. Ready arrays show theirs only when the sites open them."""
         return structure_of((1, 1) if self.matrix else (1,)) if self.has_model else None
+
+    @property
+    def outcome(self) -> str | None:
+        """The response's column, if it is read as one of two labels."""
+        formula = self.terms()
+        is_label = formula and not formula.response.transformed and self.families[0].binary
+        return formula.response.column if formula and is_label else None
 
     @property
     def has_model(self) -> bool:

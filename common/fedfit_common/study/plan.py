@@ -44,6 +44,8 @@ class Plan(Schema):
             or {*roles.numbers, *study.bounds} & self.levels.keys()
         ):
             raise ValueError("levels are needed for the factors, and for no number")
+        if roles.outcome and len(self.levels[roles.outcome]) != 2:
+            raise ValueError("a binary response has two levels")
         if self.fills and not study.fills_gaps:
             raise ValueError("the study fills no gaps")
         self.groups()
@@ -59,6 +61,11 @@ class Plan(Schema):
         if formula := self.study.terms():
             return formula.response.label
         return self.study.matrix.response if self.study.matrix else "y"
+
+    @property
+    def event(self) -> str | None:
+        """The label that counts as 1, if the response is one of two."""
+        return self.levels[outcome][1] if (outcome := self.study.outcome) else None
 
     @property
     def axes(self) -> tuple[list[str], list[str]] | None:

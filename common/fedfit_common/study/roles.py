@@ -28,21 +28,25 @@ class Roles:
     """The columns that name an observation of several rows."""
     conditions: Sequence[Condition] = ()
     """Of the indicators."""
+    outcome: str | None = None
+    """A response that is one of two labels. It is among the factors."""
 
     @classmethod
-    def of_formula(cls, formula: Formula) -> Self:
-        parts, factors = formula.parts, formula.factors.keys()
+    def of_formula(cls, formula: Formula, outcome: str | None) -> Self:
+        parts, factors = formula.parts, {*formula.factors, outcome}
         variables = list(dict.fromkeys(variable.column for variable in parts))
         transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
         unfilled = {v.column for v in (formula.response, *formula.offsets, *formula.indicators)}
         return cls(
             variables,
-            numbers={v.column for v in (formula.response, *transformed) if not v.condition},
+            numbers={v.column for v in (formula.response, *transformed) if not v.condition}
+            - factors,
             compared={*variables} - {v.column for v in parts if not v.condition},
             scalable={*variables} - {v.column for v in transformed} - factors,
             fillable=[c for c in variables if c not in unfilled and c not in factors],
             factors=[column for column in variables if column in factors],
             conditions=[v.condition for v in parts if v.condition],
+            outcome=outcome,
         )
 
     @classmethod

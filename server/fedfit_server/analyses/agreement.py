@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 
 from fedfit_common.errors import DataError, SiteError, StudyError, explain
-from fedfit_common.labels import case_advice, finder, fold, is_number, likeness, listing, ordered
+from fedfit_common.labels import (
+    case_advice,
+    finder,
+    fold,
+    is_number,
+    likeness,
+    listing,
+    ordered,
+    suggestion,
+)
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.setup import Survey, Surveyed
 from fedfit_common.study.definition import Study
@@ -26,6 +35,9 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     study.check_sizes()
     surveys, sums = survey(federation, study)
     rest, levels = settle(study, surveys, sums, notes)
+    _check_named(study, rest)
+    if study.outcome:
+        _check_outcome(study.outcome, levels[study.outcome], _labels(surveys, study.outcome))
     fills = {}
     if study.fills_gaps:
         sums = survey(federation, study, rest)[1] if study.uses_rest else sums
@@ -41,6 +53,22 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
         return Plan(study=study, rest=rest, levels=levels, spelt=spelt, fills=fills, sites=sites)
     except ValidationError as error:
         raise StudyError(explain(error)) from None
+
+
+def _check_named(study: Study, rest: tuple[str, ...]) -> None:
+    for setting, rules in ("label_case", study.label_case), ("codes", study.codes):
+        if isinstance(rules, dict) and (idle := sorted(rules.keys() - study.touches(rest))):
+            hint = suggestion(idle[0], study.touches(rest)) or "remove it"
+            raise StudyError(f"{setting}: the study reads no column {listing(idle)}; {hint}")
+
+
+def _check_outcome(column: str, levels: tuple[str, ...], own: codings.Labels) -> None:
+    if len(levels) != 2:
+        found = "; ".join(f"site {site} has {listing(own[site])}" for site in own if own[site])
+        raise DataError(
+            f"the response {column!r} has {'only one value' if len(levels) < 2 else 'a third value'}"
+            f", but a binomial model needs just two: {found}"
+        )
 
 
 def settle(

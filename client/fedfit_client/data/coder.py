@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,9 +49,30 @@ class Coder:
                 place = some if order is None else order[some]
                 x[place] = self.covariates(piece)
                 if y is not None and self.formula is not None:
-                    [y[place]] = self.numbers(piece, self.formula.response, math.inf)
+                    y[place] = self._response(piece, self.formula.response)
                 if offsets is not None:
                     offsets[place] = self.offsets(piece)
+
+    def _response(self, chunk: Chunk, variable: Variable) -> Array:
+        if variable.column in self.plan.levels and not variable.condition:
+            return self.levels(chunk, variable.column).astype(np.float64)
+        return self.numbers(chunk, variable, math.inf)[0]
+
+    def beyond_boundaries(self, chunks: Iterable[Chunk]) -> Iterator[str]:
+        """A warning for each B-spline whose end pieces some rows need extended."""
+        variables = self.formula.variables if self.formula else []
+        splines = {v: v.basis.knots for v in variables if v.basis and v.basis.kind == "bs"}
+        counts = Counter[Variable]()
+        for chunk in chunks if splines else ():
+            for variable, knots in splines.items():
+                [x] = self.numbers(chunk, replace(variable, basis=None))
+                counts[variable] += np.count_nonzero((x < knots[0]) | (x > knots[-1]))
+        for variable, count in (+counts).items():
+            low, *_, high = splines[variable]
+            yield (
+                f"{count:,} of the rows lie outside the boundary of {variable.label}, {low:g} to "
+                f"{high:g}, where a B-spline is no reliable guide."
+            )
 
     @property
     def has_offsets(self) -> bool:
