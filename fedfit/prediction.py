@@ -1,13 +1,16 @@
 """A fitted model applied to new data."""
 
+import warnings
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedfit import sources
 from fedfit_client.data.arrays import Arrays
+from fedfit_client.data.dataset import NewRows
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
@@ -16,17 +19,19 @@ from fedfit_server.results.export import csv_text
 from fedfit_server.results.result import Result
 
 
+class PredictionWarning(UserWarning):
+    """Some rows lie outside what the model was fitted on."""
+
+
 @dataclass(frozen=True)
 class Predictions:
     values: Array
-    """Of shape (n,), or (n, k) for a list of quantiles. NaN where an input is missing."""
+    """Of shape (n,), or (n, k) for a list of quantiles. NaN where the model cannot say."""
     quantiles: tuple[float, ...]
     keys: dict[str, list[str]]
     """What names each observation of a [matrix] study."""
-
-    @property
-    def gaps(self) -> int:
-        return int(np.isnan(self.values).sum()) // len(self.quantiles)
+    gaps: int
+    """How many rows lack an input."""
 
     def columns(self) -> dict[str, Any]:
         if self.values.ndim == 1:
@@ -43,18 +48,28 @@ class Predictions:
 def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     """`data` is a path, a data frame, or an array X."""
     plan, site = result.plan, None if site is None else str(site)
-    keys: dict[str, list[str]] = {}
-    offsets = None
     is_array = isinstance(data, np.ndarray | list)
     if is_array and plan.study.has_model:
         raise DataError("the model finds its columns by name, so it needs a file or a data frame")
     dataset = Arrays(np.asarray(data, np.float64), None) if is_array else sources.read(data)
     if isinstance(dataset, Arrays) and not plan.study.has_model:
-        x = dataset.x
+        rows = NewRows(x := dataset.x, {})
     else:
         rows = dataset.new_rows(plan if plan.study.has_model else _by_name(result), site)
-        x, keys, offsets = rows.x.reshape(len(rows.x), *result.shape), rows.keys, rows.offsets
-    return Predictions(from_design(result, x, offsets), plan.study.quantiles, keys)
+        x = rows.x.reshape(len(rows.x), *result.shape)
+    values, cautions = from_design(result, x, rows.offsets), list(rows.warnings)
+    gaps = int(np.isnan(values).sum()) // len(plan.study.quantiles)
+    if empty := result.empty_cells:
+        for term, inside in empty.rows_in(plan.terms(), plan.study.fit_intercept, x):
+            values[inside] = np.nan
+            if count := inside.sum():
+                cautions.append(
+                    f"No prediction for {count:,} of the rows: the model was fitted on no row "
+                    f"with their combination of {term}."
+                )
+    for caution in cautions:
+        warnings.warn(caution, PredictionWarning, skip_file_prefixes=(f"{Path(__file__).parent}/",))
+    return Predictions(values, plan.study.quantiles, rows.keys, gaps)
 
 
 def _by_name(result: Result) -> Plan:

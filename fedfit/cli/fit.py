@@ -88,7 +88,10 @@ def predict(
     _check_outputs([out], [model, file])
     _leave_non_convergence_to_the_summary()
     fitted = load(model)
-    predictions = prediction.predict(fitted.result, file, site)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:
+        predictions = prediction.predict(fitted.result, file, site)
+    for caution in cautions:
+        print(printable(f"Warning: {caution.message}"), file=sys.stderr)
     if out:
         output.write(out, predictions.to_csv())
     else:

@@ -65,9 +65,9 @@ def _check_named(study: Study, rest: tuple[str, ...]) -> None:
 def _check_outcome(column: str, levels: tuple[str, ...], own: codings.Labels) -> None:
     if len(levels) != 2:
         found = "; ".join(f"site {site} has {listing(own[site])}" for site in own if own[site])
+        what = "only one value" if len(levels) < 2 else "a third value"
         raise DataError(
-            f"the response {column!r} has {'only one value' if len(levels) < 2 else 'a third value'}"
-            f", but a binomial model needs just two: {found}"
+            f"the response {column!r} has {what}, but a binomial model needs just two: {found}"
         )
 
 

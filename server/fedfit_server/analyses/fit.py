@@ -6,13 +6,14 @@ from fedfit_common import __version__
 from fedfit_common.labels import listing
 from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Study
+from fedfit_common.study.formulas.interactions import EmptyCells
 from fedfit_server.analyses import held_out
 from fedfit_server.analyses.agreement import agree
 from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.rounds import Round
 from fedfit_server.methods import newton, published
-from fedfit_server.methods.problem import open_problem
+from fedfit_server.methods.problem import Problem, open_problem
 from fedfit_server.results import export, plots
 from fedfit_server.results.layout import count
 from fedfit_server.results.report import report
@@ -51,7 +52,14 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
         estimates=estimates,
         rounds=federation.rounds,
         notes=notes,
+        empty_cells=_empty_cells(problem),
     )
+
+
+def _empty_cells(problem: Problem) -> EmptyCells | None:
+    squares = problem.variance * problem.unit**2 + problem.center**2
+    terms, intercept = problem.plan.terms(), problem.study.fit_intercept
+    return EmptyCells.of(terms, intercept, problem.center, squares, problem.penalty is None)
 
 
 class Fit(Analysis[Result]):

@@ -10,6 +10,7 @@ from fedfit_common.errors import DataError, explain
 from fedfit_common.families import Family
 from fedfit_common.schema import Array, Indices, Schema
 from fedfit_common.structures import Structure, structure_of
+from fedfit_common.study.formulas.interactions import EmptyCells
 from fedfit_common.study.plan import Plan
 from fedfit_server.federation.rounds import Round
 
@@ -113,6 +114,7 @@ class Result(Schema):
     """One for each quantile, in the study's order; one for other losses."""
     rounds: list[Round]
     notes: list[str] = []
+    empty_cells: EmptyCells | None = None
 
     @property
     def converged(self) -> bool:

@@ -21,6 +21,8 @@ class Coded:
     names: list[str]
     levels: list[int] | None = None
     """For a factor, the level that each name is the dummy of."""
+    reference: int | None = None
+    """The level that has no dummy, if one has none."""
 
 
 def code(
@@ -63,7 +65,12 @@ def _factor(variable: Variable, levels: Sequence[str], formula: Formula, contras
     if contrast and levels:
         kept.remove(first)
     mark = "T." if contrast else ""
-    return Coded(variable, [f"{variable.label}[{mark}{levels[index]}]" for index in kept], kept)
+    return Coded(
+        variable,
+        [f"{variable.label}[{mark}{levels[index]}]" for index in kept],
+        kept,
+        first if contrast else None,
+    )
 
 
 def names(terms: list[list[Coded]]) -> dict[str, list[str]]:
