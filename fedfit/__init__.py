@@ -7,6 +7,7 @@ from fedfit_common import __version__
 
 if TYPE_CHECKING:
     from fedfit.estimators.logistic import LogisticClassifier
+    from fedfit.estimators.poisson import PoissonRegressor
     from fedfit.estimators.regressors import HuberRegressor, MatrixRegressor, QuantileRegressor
     from fedfit.model import Model, load
     from fedfit.remote import connect
@@ -21,6 +22,7 @@ __all__ = [
     "LogisticClassifier",
     "MatrixRegressor",
     "Model",
+    "PoissonRegressor",
     "QuantileRegressor",
     "SiteError",
     "Study",
@@ -35,6 +37,7 @@ __all__ = [
 # Imported on first use, so that the command line and a site start without scikit-learn.
 _HOMES = {
     "fedfit.estimators.logistic": ("LogisticClassifier",),
+    "fedfit.estimators.poisson": ("PoissonRegressor",),
     "fedfit.estimators.regressors": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
     "fedfit.model": ("Model", "load"),
     "fedfit.remote": ("connect",),

@@ -26,7 +26,7 @@ def sample(rows, coef, seed=0):
 
 @pytest.mark.parametrize("way", ["pooled", "split", "served"])
 def test_preterm_births_as_in_r(way, services):
-    model = fitted_each_way(way, services, "opt.csv", "Clinic", PRETERM | {"covariance": "model"})
+    [model] = fitted_each_way(way, services, "opt.csv", "Clinic", PRETERM | {"covariance": "model"})
     frame = model.summary().to_frame()
     np.testing.assert_allclose(
         frame.estimate, [-3.149951, -0.067076, 0.037926, 0.655775], atol=1e-5
