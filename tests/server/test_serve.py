@@ -1,5 +1,7 @@
 """A server set up from a file, holding a site of its own, and run from its own folder."""
 
+import socket
+
 import pytest
 from numpy.testing import assert_allclose
 
@@ -7,7 +9,16 @@ import fedfit
 from fedfit_client.privacy.approval import Approvals
 from fedfit_client.privacy.state import State
 from fedfit_common.errors import Forbidden, ServerError, SettingsError, Unidentified
-from tests.server.federation import STUDY, coefficients, operate, pooled, table_file
+from fedfit_server.federation.links.network import STATUS_SECONDS
+from tests.server.federation import (
+    STUDY,
+    coefficients,
+    connect,
+    operate,
+    pooled,
+    start_server,
+    table_file,
+)
 from tests.support import wait_until
 
 
@@ -60,3 +71,12 @@ def test_connecting_needs_something_like_a_token(monkeypatch):
     for token, cause in [(None, "needs a token"), ("two words" * 3, "not a token")]:
         with pytest.raises(SettingsError, match=cause):
             fedfit.connect("https://server.invalid", token)
+
+
+def test_a_site_that_hangs_does_not_keep_the_server_from_stopping(services):
+    server = start_server(services)
+    with socket.create_server(("127.0.0.1", 0)) as mute, connect(server) as client:
+        client.register("mute", f"http://127.0.0.1:{mute.getsockname()[1]}", 20 * "m")
+        with mute.accept()[0], mute.accept()[0]:  # the check on enrolling, and the regular one
+            server.process.terminate()
+            assert server.process.wait(STATUS_SECONDS - 2) == 0

@@ -4,7 +4,7 @@ import asyncio
 import time
 from datetime import datetime
 
-from fedfit_common.errors import SiteError
+from fedfit_common.errors import SiteError, Unreachable
 from fedfit_server.federation.links.enrolled import link_to
 from fedfit_server.federation.links.network import STATUS_SECONDS
 from fedfit_server.service.records import SiteRecord
@@ -22,6 +22,8 @@ class Member:
         self.status = enrolment.status
         self.latency: float | None = None
         self.problem = "it has not answered yet"
+        self.reached = False
+        """Whether the latest check got an answer, if only that a file is unreadable."""
 
     def record(self) -> SiteRecord:
         problem = self.problem or self.link.problem()
@@ -43,16 +45,14 @@ class Member:
 
     async def check(self) -> None:
         start = time.perf_counter()
-        self.problem = await self._ask()
-        self.latency = None if self.problem else time.perf_counter() - start
-
-    async def _ask(self) -> str:
         try:
             async with asyncio.timeout(STATUS_SECONDS):
                 self.status = await asyncio.wrap_future(self.link.status())
         except TimeoutError:
-            return f"no reply in {STATUS_SECONDS} s"
+            self.problem, self.reached = f"no reply in {STATUS_SECONDS} s", False
         except Exception as error:  # whatever it was, the checks on the other sites must go on
-            return error.cause if isinstance(error, SiteError) else str(error)
-        self.last_contact = now()
-        return ""
+            self.problem = error.cause if isinstance(error, SiteError) else str(error)
+            self.reached = not isinstance(error, Unreachable)
+        else:
+            self.problem, self.reached, self.last_contact = "", True, now()
+        self.latency = None if self.problem else time.perf_counter() - start

@@ -77,7 +77,7 @@ class Sites:
         if gone := [name for name in names if name not in known]:
             raise SiteError(gone[0], "it is no longer enrolled")
         links = [known[name] for name in names]
-        statuses = {name: m.status for name, m in members.items() if m.status and not m.problem}
+        statuses = {name: m.status for name, m in members.items() if m.status and m.reached}
         unheard = [link for link in links if link.name not in statuses]
         statuses |= broadcaster.ask_all(unheard, lambda link: link.status())
         first: dict[str, str] = {}

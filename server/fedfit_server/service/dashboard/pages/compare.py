@@ -32,7 +32,7 @@ def compare(
     columns = [
         (run, estimate, {row.term: row for row in coefficients(result, estimate)})
         for run, result in zip(runs, results, strict=True)
-        if len(result.shape) == 1
+        if result.structure.listed
         for estimate in result.estimates
     ]
     in_use = {term: None for *_, rows in columns for term, row in rows.items() if row.estimate}
