@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fedfit.estimators.regressors import HuberRegressor, MatrixRegressor, QuantileRegressor
     from fedfit.model import Model, load
     from fedfit.remote import connect
+    from fedfit.sources import read
     from fedfit.studies import describe, fit
     from fedfit_common.errors import DataError, FedfitError, SiteError, StudyError
     from fedfit_common.study.definition import Study
@@ -32,6 +33,7 @@ __all__ = [
     "describe",
     "fit",
     "load",
+    "read",
 ]
 
 # Imported on first use, so that the command line and a site start without scikit-learn.
@@ -41,6 +43,7 @@ _HOMES = {
     "fedfit.estimators.regressors": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
     "fedfit.model": ("Model", "load"),
     "fedfit.remote": ("connect",),
+    "fedfit.sources": ("read",),
     "fedfit.studies": ("describe", "fit"),
     "fedfit_common.errors": ("DataError", "FedfitError", "SiteError", "StudyError"),
     "fedfit_common.study.definition": ("Study",),

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fedfit_client.data import loading
 from fedfit_client.data.dataset import Dataset
 from fedfit_common.errors import DataError
 
 
-def read(source: Any) -> Dataset:
-    """A file's path, or a pandas or Polars data frame."""
-    return loading.load(source) if isinstance(source, str | Path) else loading.from_frame(source)
+def read(source: Any, **settings: Any) -> Dataset:
+    """A file's path or a data frame, read with a source file's settings, such as `missing`.
+
+    What it returns goes wherever a file or a frame does.
+    """
+    if isinstance(source, str | Path):
+        return loading.load(source, **settings)
+    if hasattr(type(source), "new_rows") and not settings:
+        return cast(Dataset, source)
+    return loading.from_frame(source, **settings)
 
 
 def read_sites(data: Any, split_by: str | None = None) -> dict[str, Dataset]:

@@ -61,7 +61,8 @@ def design_frame(data, **settings):
 
 
 def fitted(*data, policy=None, **settings):
-    return fit_local(Study.parse({"loss": "squared"} | settings), sites(*data), policy=policy)
+    settings = settings if "family" in settings else {"loss": "squared"} | settings
+    return fit_local(Study.parse(settings), sites(*data), policy=policy)
 
 
 def coefficients(*data, **settings):

@@ -251,6 +251,23 @@ def test_short_years_and_dates_as_numbers_need_their_format(days, date_format, t
     assert rows_where(saved(frame, tmp_path, date_format=date_format), "day < '2024-01-01'") == [0]
 
 
+def test_dates_in_two_orders_are_never_mixed(tmp_path):
+    frame = pd.DataFrame({"y": [1, 2, 3], "day": ["03/04/2024", "31/12/2024", "03/04/2024 9:00"]})
+    assert rows_where(saved(frame, tmp_path, date_format="%d/%m/%Y"), "day = '2024-04-03'") == [
+        0,
+        2,
+    ]
+    with pytest.raises(DataError, match="does not fit date_format"):
+        rows_where(saved(frame, tmp_path, date_format="%m/%d/%Y"), "day < '2024-04-01'")
+    with pytest.raises(DataError, match="day and month"):  # as a spreadsheet leaves them
+        rows_where(frame.assign(day=["2024-03-04", *frame.day[1:]]), "day < '2024-04-01'")
+
+
+def test_an_id_that_looks_like_a_huge_number_is_a_label():
+    ids = ["12E3456789012345678901", "13E3456789012345678901", "A7", "7"]
+    assert rows_where(coded(ids, 8), f"code in ['{ids[0]}', 7]") == [0, 1, 6, 7]
+
+
 def test_sites_that_write_dates_differently_have_the_same_levels():
     one, other = coded(["31/12/2024", "02/01/2025"]), coded(["2024-12-31", "2jan2025"])
     plan, _ = planned(one, other, formula="y ~ C(code)")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
+import fedfit
 from fedfit_client.data.loading import load
 from fedfit_common.errors import DataError
 from tests.data.helpers import coefficients, design_frame, fitted, planned, saved, stays
@@ -201,3 +202,14 @@ def test_each_mend_is_part_of_the_version(tmp_path):
     mends += [{"units": {"age": 2}}, {"units": {"age": 3}}, {"date_format": "%d/%m/%Y"}]
     mends += [{"detection_limits": {"age": "half"}}]
     assert len({saved(A, tmp_path, **mend).version for mend in mends}) == len(mends)
+
+
+def test_a_frame_takes_the_same_settings():
+    export = coding(B, "N", "Y").assign(age=B.age.mask(B.index < 130, -99))
+    mended = fedfit.read(export, missing=[-99], recode={"smoker": {"N": "No", "Y": "Yes"}})
+    model = fedfit.fit({"formula": "cost ~ age + smoker", "loss": "squared"}, [A, mended])
+    expected = smf.ols("cost ~ smoker + age", pd.concat([A, coding(B, "No", "Yes")[10:]])).fit()
+    assert model.coef == pytest.approx(expected.params[["age", "smoker[T.Yes]"]].tolist())
+    assert np.isnan(model.predict(mended)).sum() == 10
+    with pytest.raises(DataError, match="no use for the setting 'sheet'"):
+        fedfit.read(export, sheet="a")

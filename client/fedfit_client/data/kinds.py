@@ -192,7 +192,8 @@ class Types:
             return shown("ambiguous", styles.keys() - {"whole"}, doubt + setting(_DECIMAL))
         if styles.keys() <= dates.STYLES.keys():
             orders = styles.keys() & {"day first", "month first"}
-            if len(orders) == 1 or styles.keys() == {"date"}:
+            # A spreadsheet turns just some cells into dates, and may swap their day and month.
+            if len(styles) == 1 if "date" in styles else len(orders) == 1:
                 return shown("date", styles)
             doubt = f"has dates in which day and month cannot be told apart; {_DATE_FORMAT}"
             return shown("ambiguous", styles, doubt)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.readers import npz
-from fedfit_client.data.source import Source, file_stamp
+from fedfit_client.data.source import MENDS, Source, file_stamp
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 from fedfit_common.paths import exists
@@ -49,9 +49,11 @@ def load(path: Path | str, **settings: Any) -> Dataset:
         return replace(arrays, columns=columns, version=arrays.version[:8] + columns.version[:8])
 
 
-def from_frame(frame: object) -> Dataset:
+def from_frame(frame: object, **settings: Any) -> Dataset:
     """A pandas, Polars or Arrow table, or a dict of columns."""
-    return _table("the data frame", "frame", frame, Source())
+    if idle := settings.keys() - {"missing", "decimal", "memory", *MENDS}:
+        raise DataError(f"a data frame has no use for the setting {listing(sorted(idle))}")
+    return _table("the data frame", "frame", frame, Source.of(settings))
 
 
 def name_of(path: Path | str) -> str:

@@ -51,8 +51,7 @@ class _Mend:
     def _cell(self, text: str) -> tuple[str, float]:
         text, factor = self.recoded(text), 1.0
         if self.date_format and (self.named or not is_number(text)):
-            with suppress(ValueError):  # it is then judged like any other cell
-                return dates.written(datetime.strptime(text, self.date_format)), 1
+            text = _as_date(text, self.date_format)
         if self.limit and (beyond := _LIMIT.fullmatch(text)):
             text = "" if self.limit == "missing" else beyond[2]
             factor = {"half": 0.5, "zero": 0}.get(self.limit, 1) if beyond[1][0] in "<≤" else 1
@@ -132,6 +131,20 @@ def mend(table: Table, source: Source) -> Table:
             raise DataError(f"its units or detection limits cannot be applied: {message}", private)
     parts = [_Mended(part, mends, types) for part in table.parts]
     return replace(relabelled, parts=parts, categorical=categorical)
+
+
+def _as_date(text: str, form: str) -> str:
+    """A date that differs from the format, as by a time, takes its order of day and month."""
+    with suppress(ValueError):
+        return dates.written(datetime.strptime(text, form))
+    order = re.match(r"%([dm])\W*%[dm]", form)
+    if order is None or (style := dates.style_of(text)) in (None, "date"):
+        return text
+    day_first = order[1] == "d"
+    if style != ("month first" if day_first else "day first"):
+        with suppress(ValueError):
+            return dates.written(dates.parse(text, day_first))
+    raise DataError(f"a date does not fit date_format = {form!r}", f"It is {text!r}.")
 
 
 def _key(table: Table, setting: str, name: str) -> str:

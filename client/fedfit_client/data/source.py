@@ -24,6 +24,7 @@ from fedfit_common.schema import Schema
 from fedfit_common.toml import load_toml
 
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", ".", "#N/A", "\\N")
+MENDS = ("rename", "recode", "date_format", "detection_limits", "units")
 
 type Limit = Literal["half", "limit", "zero", "missing"]
 type Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
@@ -64,14 +65,18 @@ class Source(Schema):
     scheduler: str | None = Field(None, description="The address of a Dask scheduler.")
 
     @classmethod
-    def at(cls, path: Path, settings: dict[str, Any]) -> Self:
-        """`path` is the data itself, or a TOML file of settings, whose path starts beside it."""
+    def of(cls, settings: dict[str, Any]) -> Self:
         try:
-            if path.suffix.lower() != ".toml":
-                return cls.model_validate({"path": path, **settings})
-            source = cls.model_validate(load_toml(path.read_bytes(), dict, DataError) | settings)
+            return cls.model_validate(settings)
         except ValidationError as error:
             raise DataError(f"its reading settings are wrong: {explain(error)}") from None
+
+    @classmethod
+    def at(cls, path: Path, settings: dict[str, Any]) -> Self:
+        """`path` is the data itself, or a TOML file of settings, whose path starts beside it."""
+        if path.suffix.lower() != ".toml":
+            return cls.of({"path": path, **settings})
+        source = cls.of(load_toml(path.read_bytes(), dict, DataError) | settings)
         if (source.path is None) == (source.url is None):
             raise DataError("a source file sets either path or url")
         return source.model_copy(update={"path": source.path and path.parent / source.path})
@@ -103,8 +108,7 @@ class Source(Schema):
     @property
     def mends(self) -> str:
         """The settings that change what is read from the same cells. Empty if there are none."""
-        keys = {"rename", "recode", "date_format", "detection_limits", "units"}
-        found = self.model_dump(include=keys, exclude_defaults=True)
+        found = self.model_dump(include=set(MENDS), exclude_defaults=True)
         return json.dumps(found, sort_keys=True) if found else ""
 
     @model_validator(mode="after")

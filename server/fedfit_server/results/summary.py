@@ -118,6 +118,8 @@ def _overview(result: Result) -> dict[str, str]:
     facts = {}
     if study.formula:
         facts["Formula"] = study.formula
+    if (event := result.plan.event) is not None:
+        facts["Event"] = f"{study.outcome} = {event}"
     if study.matrix:
         facts["Response"] = study.matrix.response
     facts |= result.structure.facts()
