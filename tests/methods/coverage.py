@@ -53,6 +53,12 @@ def growing(rng, model):
     return split(x, y), [1 + centre(law, model), -1]
 
 
+def skewed_column(rng, model):
+    x = np.column_stack([rng.lognormal(0, 0.6, 300), rng.normal(size=300)])
+    y = x @ [1, -1] + (0.2 + x[:, 0]) * rng.normal(size=300)
+    return split(x, y), [1 + centre(stats.norm(), model), -1]
+
+
 def whole_numbers(rows, rng, model):
     """Counts whose mean differs between two groups by an amount that changes with each sample."""
     laws = [stats.nbinom(6, 6 / (6 + mean)) for mean in rng.uniform(2, 9, 2)]
@@ -86,6 +92,7 @@ SETTINGS = {
     ),
     "the same, 10,000 rows": partial(two_groups, stats.lognorm(1), 2, 10_000),
     "t(3), widening with a column": growing,
+    "normal, widening with a skewed column": skewed_column,
     "counts, 300 rows": partial(whole_numbers, 300),
     "counts, 3,000 rows": partial(whole_numbers, 3000),
     "a level of 1 row": partial(small_level, 1, 1),

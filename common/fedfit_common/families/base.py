@@ -128,9 +128,9 @@ class Family(Schema):
         """The loss whose curvature goes into the sandwich."""
         return self
 
-    def informative(self, weight: float) -> float:
-        """The share of rows that tell of a coefficient's variance."""
-        return 1
+    def informative(self, weights: Array) -> Array:
+        """The degrees of freedom that a row gives to a variance, at these mean curvatures."""
+        return np.ones_like(weights)
 
     @property
     def fewest_rows(self) -> float:

@@ -93,9 +93,9 @@ class Quantile(Loss):
         """A density needs some smoothing."""
         return self.at_width(max(self.bandwidth, residuals.smoothing() if residuals else 0))
 
-    def informative(self, weight: float) -> float:
+    def informative(self, weights: Array) -> Array:
         """Only the rows within the kernel tell of the density."""
-        return min(2 * math.sqrt(math.pi) * self.bandwidth * weight, 1)
+        return np.minimum(math.sqrt(math.pi) * self.bandwidth * weights, 1)
 
     @property
     def fewest_rows(self) -> float:

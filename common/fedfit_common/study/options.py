@@ -53,9 +53,11 @@ def _chosen_by(key: str) -> Any:
 
 
 if TYPE_CHECKING:
-    LossName = FamilyName = str
+    type LossName = str
+    type FamilyName = str
 else:
-    LossName, FamilyName = _chosen_by("loss"), _chosen_by("family")
+    LossName = _chosen_by("loss")
+    FamilyName = _chosen_by("family")
 
 
 class Options(Schema):

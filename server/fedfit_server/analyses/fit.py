@@ -77,7 +77,7 @@ class Fit(Analysis[Result]):
 
     def caption(self) -> str:
         (family, *more), structure = self.study.families, self.study.structure
-        name = f"{family.title} {getattr(family, 'quantile', '')}".strip()
+        name = f"{family.title} {family.level or ''}".strip()
         name = count(1 + len(more), family.title.lower()) if more else name
         return ", ".join(filter(None, [name, structure.adjective if structure else ""]))
 

@@ -122,6 +122,8 @@ def _overview(result: Result) -> dict[str, str]:
         facts["Event"] = f"{study.outcome} = {event}"
     if study.matrix:
         facts["Response"] = study.matrix.response
+    if result.plan.event:
+        facts["Event"] = f"{study.outcome} is {result.plan.event}"
     facts |= result.structure.facts()
     if study.where:
         facts["Where"] = "; ".join(study.where)

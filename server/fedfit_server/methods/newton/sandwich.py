@@ -42,6 +42,7 @@ class Frame:
         mean, variance = problem.center[columns], (problem.variance * problem.unit**2)[columns]
         self.dummies = np.append(True, np.isclose(variance, mean * (1 - mean)))[self._free]
         """The intercept counts as one."""
+        self.levels = self.dummies & (self.entries > 0)
         self.counts = np.full(len(self.entries), np.inf)
         """For each coefficient, the effective number of rows or patients that it rests on."""
 
@@ -179,14 +180,16 @@ def _estimate(
         # A handful of rows can agree by chance, so they never claim less than the model would.
         few = (counts < _HANDFUL) | (size > _MAX_COUNTED)
         covariance += np.diag(few * np.maximum((classical - covariance).diagonal(), 0))
-        freedom = np.maximum(
-            counts * loss.kernel(course.residuals).informative(descent.weight) - 1, 1
-        )
+        # Where a coefficient's own rows are more spread out than others, fewer of them tell.
+        own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
+        share = loss.kernel(course.residuals).informative(np.minimum(own, descent.weight))
+        # A graded column's count is low for its few extreme rows, which seldom meet the kernel.
+        freedom = np.maximum((counts - 1) * np.where(frame.levels, share, np.sqrt(share)), 1)
         plenty = clusters - 1 if problem.clustered else np.inf
         freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
 
     intercept, coef = problem.original(theta)
-    keep = counts > np.where(frame.dummies & (frame.entries > 0), loss.fewest_rows, _ONE)
+    keep = counts > np.where(frame.levels, loss.fewest_rows, _ONE)
     names, unit = [INTERCEPT, *problem.names], "patients" if problem.clustered else "rows"
     if not keep.any():
         return f"every coefficient rests on too few {unit}"
