@@ -184,7 +184,7 @@ def _estimate(
         own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
         share = loss.kernel(course.residuals).informative(np.minimum(own, descent.weight))
         # A graded column's count is low for its few extreme rows, which seldom meet the kernel.
-        freedom = np.maximum((counts - 1) * np.where(frame.levels, share, np.sqrt(share)), 1)
+        freedom = np.maximum((counts - 1) * np.where(frame.levels, share, share ** (2 / 3)), 1)
         plenty = clusters - 1 if problem.clustered else np.inf
         freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
 
