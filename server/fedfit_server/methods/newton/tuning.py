@@ -18,6 +18,7 @@ from fedfit_server.results.result import Tuning
 
 _TRAINING = (FOLDS - 1) / FOLDS
 _ROWS_PER_COLUMN = 10
+_MAX_EXPANSIONS = 3
 _GUARDED_ROWS_PER_REFIT = 140
 
 type Scorer = Callable[[float], Dialogue[Array]]
@@ -25,22 +26,36 @@ type Scorer = Callable[[float], Dialogue[Array]]
 
 
 def cross_validate(course: Course) -> Dialogue[None]:
-    """Walk alpha down from above the plug-in value until the held-out loss has turned up."""
-    problem = course.problem
+    problem, plug_in = course.problem, course.alpha
     folds = _scored_folds(problem)
-    if course.tuning or not folds or not course.alpha:  # an exact fit has no noise to tune against
+    if course.tuning or not folds or not plug_in:  # an exact fit has no noise to tune against
         return
-    if _has_many_rows(problem):
-        score, ratio = (yield from _on_surrogate(course)), 1.5
-    else:
-        score, ratio = (yield from _by_refitting(course, folds)), 2.0
+    if not _has_many_rows(problem):
+        yield from _walk(course, (yield from _by_refitting(course, folds)), plug_in, 2, folds)
+    elif problem.family.scaled:
+        yield from _walk(course, (yield from _on_surrogate(course, plug_in)), plug_in, 1.5, folds)
+    else:  # a likelihood's curvature changes as coefficients grow, so expand it near the choice
+        near = plug_in / 2.5
+        for _ in range(_MAX_EXPANSIONS):
+            best = yield from _walk(
+                course, (yield from _on_surrogate(course, near)), plug_in, 1.25, folds
+            )
+            if near / 1.5 < best < 2 * near:
+                break
+            near = best
+
+
+def _walk(
+    course: Course, score: Scorer, plug_in: float, ratio: float, folds: int
+) -> Dialogue[float]:
+    """Take alpha down from above the plug-in value until the held-out loss has turned up."""
     # Short of room, do not go on to alphas at which the fit passes through the rows.
     patience, floor = (2, 1e-4) if folds == FOLDS else (1, 0.1)
     alphas: list[float] = []
     losses: list[Array] = []
     tie = 1e-7 * course.descent.size(Lasso(0))  # ties go to the simpler model
-    alpha, best, worse = 2 * course.alpha, 0, 0
-    while worse < patience and alpha >= floor * course.alpha:
+    alpha, best, worse = 2 * plug_in, 0, 0
+    while worse < patience and alpha >= floor * plug_in:
         alphas.append(alpha)
         losses.append((yield from score(alpha)))
         rise = losses[-1].sum() - losses[best].sum()
@@ -51,6 +66,7 @@ def cross_validate(course: Course) -> Dialogue[None]:
     errors = excess.std(axis=1, ddof=folds > 1) / folds**0.5
     course.tuning = Tuning(alphas=np.array(alphas), losses=excess.mean(axis=1), errors=errors)
     course.alpha = alphas[best]
+    return alphas[best]
 
 
 def notes(problem: Problem) -> list[str]:
@@ -87,11 +103,11 @@ def _folds(problem: Problem, count: int = FOLDS, *, inside: bool) -> list[Fold]:
     ]
 
 
-def _on_surrogate(course: Course) -> Dialogue[Scorer]:
+def _on_surrogate(course: Course, near: float) -> Dialogue[Scorer]:
     """With many rows for each coefficient, the folds' gradients at one point tell enough: the
     quadratic model both fits and scores every candidate, and no further round is needed."""
     problem, descent = course.problem, course.descent
-    yield from descent.converge(course.penalty(), 1e-3, descent.rounds + 10)
+    yield from descent.converge(course.penalty(near), 1e-3, descent.rounds + 10)
     theta, at = descent.theta, problem.point(descent.theta, descent.loss)
 
     def gradients() -> Dialogue[list[Array]]:
@@ -99,10 +115,18 @@ def _on_surrogate(course: Course) -> Dialogue[Scorer]:
         answers = yield [Gradient(center=problem.center, at=at, fold=fold) for fold in folds]
         return [problem.gradient(sums["gradient"], problem.rows) for sums in answers]
 
-    source = descent.curvature.plain()
-    if isinstance(source, curvature.WorkingSet) and len(problem.unit) > curvature.ALL_AT_ONCE:
-        source = replace(source, columns=problem.free[1:].nonzero()[0], gram=None)
-    held, source = yield from both(gradients(), source.refresh(None, theta, None, None))
+    def curvatures() -> Dialogue[curvature.Curvature]:
+        source, weighted = descent.curvature.plain(), None if problem.family.scaled else at
+        if not isinstance(source, curvature.WorkingSet) or (
+            weighted is None and len(problem.unit) <= curvature.ALL_AT_ONCE
+        ):
+            return (yield from source.refresh(None, theta, weighted, None))
+        columns = problem.free[1:].nonzero()[0]
+        [whole] = yield from curvature.hessians(problem, [weighted], columns, None)
+        weight = whole[0, 0] if weighted else None
+        return replace(source, columns=columns, gram=whole, hessian=whole, weight=weight)
+
+    held, source = yield from both(gradients(), curvatures())
     model = source.surrogate(descent.weight, [])
     precision = 1e-5 * descent.score2 / descent.weight
     fits = [theta] * FOLDS
