@@ -53,7 +53,7 @@ def serve(
 ) -> None:
     """Serve the API and the dashboard.
 
-    Flags win over FEDFIT_SERVER_<NAME> in the environment, and that over --config.
+    Flags win over FEDFIT_SERVER_* variables, and those over --config.
     """
     flags = {name: value for name, value in locals().items() if name != "config"}
 

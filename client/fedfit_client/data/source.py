@@ -43,24 +43,30 @@ type Unit = Annotated[
 
 
 class Source(Schema):
-    path: Path | None = None
-    url: SecretStr | None = Field(None, description="Of a PostgreSQL database.")
-    table: str | None = None
-    query: str | None = None
+    path: Path | None = Field(None, description="A file or folder, relative to this file.")
+    url: SecretStr | None = Field(None, description="A PostgreSQL database, in place of `path`.")
+    table: str | None = Field(None, description="Of a database. By default its only one.")
+    query: str | None = Field(None, description="SQL, run read-only, in place of `table`.")
     refresh: float = Field(60, gt=0, description="Seconds before a served url is read again.")
-    sheet: str | None = None
-    encoding: str = "utf-8"
-    delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
-    decimal: Literal[".", ","] | None = None
+    sheet: str | None = Field(None, description="By default the only one with a table.")
+    encoding: str = Field("utf-8", description="Never guessed, but a file may declare its own.")
+    delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = Field(
+        None, description="One character. By default it is detected."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="Where cells leave it open.")
     header: int | None = Field(None, ge=1, description="The row that names the columns.")
-    names: tuple[str, ...] | None = Field(None, min_length=1, description="If no row names them.")
-    totals_row: Literal["drop", "keep"] | None = None
+    names: tuple[str, ...] | None = Field(None, min_length=1, description="In place of a header.")
+    totals_row: Literal["drop", "keep"] | None = Field(
+        None, description="For a last row of totals."
+    )
     missing: tuple[Text, ...] = Field(MISSING, description="Texts that mean a missing value.")
-    rename: dict[str, Annotated[str, Field(min_length=1)]] = {}
-    recode: dict[str, dict[Text, Text]] = Field({}, description="An empty label is missing.")
-    date_format: str | dict[str, str] = Field({}, description="For all columns, or by column.")
+    rename: dict[str, Annotated[str, Field(min_length=1)]] = Field(
+        {}, description="Old names to new."
+    )
+    recode: dict[str, dict[Text, Text]] = Field({}, description="Old values to new, by column.")
+    date_format: str | dict[str, str] = Field({}, description="strptime codes, or those by column.")
     detection_limits: dict[str, Limit] = Field({}, description="What <5 means, by column.")
-    units: dict[str, Unit] = Field({}, description="A conversion, or the unit to read cells in.")
+    units: dict[str, Unit] = Field({}, description="A conversion, or the cells' unit, by column.")
     memory: ByteSize = Field(ByteSize(2 * 10**9), description="A larger design is kept on disk.")
     scheduler: str | None = Field(None, description="The address of a Dask scheduler.")
 

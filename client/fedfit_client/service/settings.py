@@ -22,19 +22,19 @@ class SiteSettings(ServiceSettings):
 
     PATHS: ClassVar = ServiceSettings.PATHS | {"data", "state", "policy", "invitation_file"}
 
-    port: int = Field(8100, ge=0, le=65535)
+    port: int = Field(8100, ge=0, le=65535, description="By default that of `url`. 0 takes any.")
     data: Annotated[dict[str, Path], NoDecode] = Field({}, description="Each data set's file.")
     name: str = Field("", max_length=200, description="By default the first data set's.")
     state: Path = Field(HOME, description="By default a folder under this one, named for the site.")
-    policy: File | None = None
-    token: str | None = Field(None, repr=False)
+    policy: File | None = Field(None, description="Without one, each study waits for approval.")
+    token: str | None = Field(None, repr=False, description="One more accepted token. Not stored.")
 
-    server: str | None = None
-    invitation: str | None = Field(None, repr=False)
-    invitation_file: Path | None = None
+    server: str | None = Field(None, description="The URL of the server to join.")
+    invitation: str | None = Field(None, repr=False, description="The operator's one-time code.")
+    invitation_file: Path | None = Field(None, description="Holds the code. The site waits for it.")
     url: str | None = Field(None, description="Where the server reaches it. Else it dials out.")
 
-    max_body_mb: int = Field(32, ge=1, le=1024)
+    max_body_mb: int = Field(32, ge=1, le=1024, description="The largest request.")
     max_rate: float = Field(2000, gt=0, description="Requests a second.")
     threads: int | None = Field(None, ge=1, description="For each sum. By default by data size.")
     audit_sync: bool = Field(True, description="Wait for the disk at each audit entry.")

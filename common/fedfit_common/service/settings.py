@@ -28,13 +28,15 @@ class ServiceSettings(BaseSettings):
     PATHS: ClassVar[frozenset[str]] = frozenset({"tls_cert", "tls_key", "ca"})
     """The settings that, in a file, are relative to that file."""
 
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
-    tls_cert: File | None = None
-    tls_key: File | None = None
+    host: str = Field("127.0.0.1", description="Beyond loopback it needs TLS.")
+    port: int = Field(8000, ge=0, le=65535, description="0 takes a free one.")
+    tls_cert: File | None = Field(None, description="This service's certificate, as PEM.")
+    tls_key: File | None = Field(None, description="The certificate's key.")
     ca: File | None = Field(None, description="Trust this authority in place of public ones.")
     insecure: bool = Field(False, description="Allow plain HTTP beyond loopback.")
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="To standard error."
+    )
     log_format: Literal["auto", "json", "text"] = Field("auto", description="Text on a terminal.")
 
     @classmethod

@@ -33,9 +33,9 @@ class Matrix(Schema):
     """How a long table becomes one matrix for each observation."""
 
     response: Column = Field(description="Averaged over the observation's rows.")
-    observation: Columns = Field(min_length=1)
-    rows: Column
-    columns: Columns = Field(min_length=1)
+    observation: Columns = Field(min_length=1, description="The columns that identify a matrix.")
+    rows: Column = Field(description="Each of its values is a row of the matrix.")
+    columns: Columns = Field(min_length=1, description="The matrix's columns.")
     missing: Missing | None = Field(None, description="The study's `missing`, by default.")
 
     @field_validator("observation", mode="before")
@@ -62,15 +62,15 @@ class Matrix(Schema):
 class Study(Options):
     """With neither `formula` nor `matrix`, the sites hold ready arrays X and y."""
 
-    name: str = Field("", max_length=200)
-    formula: str | None = Field(None, max_length=500_000)
-    matrix: Matrix | None = None
-    dataset: str | None = None
-    sites: tuple[SiteName, ...] | None = Field(None, min_length=1)
+    name: str = Field("", max_length=200, description="A title for reports.")
+    formula: str | None = Field(None, max_length=500_000, description="The model, as in R.")
+    matrix: Matrix | None = Field(None, description="In place of `formula`.")
+    dataset: str | None = Field(None, description="Needed if a site serves several.")
+    sites: tuple[SiteName, ...] | None = Field(None, min_length=1, description="By default, all.")
     where: tuple[Annotated[str, Field(max_length=20_000)], ...] = Field(
         (), max_length=50, description="Inclusion criteria, all of which must hold."
     )
-    missing: Missing = "drop"
+    missing: Missing = Field("drop", description="Drop incomplete rows, or fill in means.")
     bounds: dict[Column, tuple[float, float]] = Field(
         {}, description="A declared range for a column, which is scaled to [0, 1]."
     )
@@ -82,7 +82,7 @@ class Study(Options):
         description="Whether 042 and 42 are one code: in all columns, or by column. "
         "`keep` also accepts sites whose labels do not overlap.",
     )
-    holdout: float = Field(0, ge=0, lt=1)
+    holdout: float = Field(0, ge=0, lt=1, description="The share kept out to measure errors.")
 
     @classmethod
     def from_toml(cls, path: Path | str) -> Self:

@@ -61,38 +61,38 @@ else:
 
 
 class Options(Schema):
-    loss: LossName | None = "huber"
+    loss: LossName | None = Field("huber", description='Giving `quantile` implies "quantile".')
     family: FamilyName | None = Field(None, description="A likelihood, in place of `loss`.")
     quantile: Annotated[
         Level | Annotated[tuple[Level, ...], Field(min_length=1, max_length=MAX_QUANTILES)],
         _must_be(f"strictly between 0 and 1 (0.5 is the median), or up to {MAX_QUANTILES} such"),
-    ] = 0.5
+    ] = Field(0.5, description="Of the quantile loss. A list gives a fit for each.")
     threshold: Annotated[
         Annotated[float, Field(gt=0)] | Literal["auto"], _must_be('a positive number or "auto"')
-    ] = "auto"
+    ] = Field("auto", description="Of the Huber loss, in the response's units.")
     bandwidth: Annotated[
         Annotated[float, Field(ge=0)] | Literal["auto"], _must_be('0, a positive number or "auto"')
-    ] = "auto"
+    ] = Field("auto", description="Of the quantile loss's smoothing. 0 is the exact loss.")
     penalty: Annotated[
         PenaltyName | Literal["auto"] | None,
         _must_be('"none", "lasso", "scad", "mcp" or "nuclear"'),
-    ] = Field("auto", description="By default nuclear for matrices, and none for vectors.")
+    ] = Field("auto", description='"auto" is "nuclear" for matrices, else "none".')
     alpha: Annotated[
         Annotated[float, Field(ge=0)] | Literal["auto", "cv"] | None,
         _must_be('0, a positive number, "auto" or "cv"'),
-    ] = Field(None, description='By default "cv" for the nuclear norm, and "auto" otherwise.')
-    method: Method = "newton"
-    max_rounds: int | None = Field(None, ge=1, le=10_000, description="Fitting rounds only.")
-    tol: float | None = Field(None, gt=0, lt=1, description="Relative gap in the objective.")
-    fit_intercept: bool = True
-    standardize: bool = True
+    ] = Field(None, description='Penalty weight. By default "cv" if nuclear, else "auto".')
+    method: Method = Field("newton", description="The default, or a published method.")
+    max_rounds: int | None = Field(None, ge=1, le=10_000, description="The most fitting rounds.")
+    tol: float | None = Field(None, gt=0, lt=1, description="The relative gap at which to stop.")
+    fit_intercept: bool = Field(True, description="Fit an intercept.")
+    standardize: bool = Field(True, description="Penalise columns scaled to unit variance.")
     standard_errors: bool | None = Field(
         None, description="By default for unpenalised vector fits. After a sparse fit, a refit."
     )
     covariance: Literal["robust", "model"] = Field(
         "robust", description="The sandwich, or the classical one that trusts the model."
     )
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(0, ge=0, lt=2**32, description="Of the folds and the held-out rows.")
 
     @classmethod
     def parse(cls, settings: Any) -> Self:

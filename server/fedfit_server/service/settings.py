@@ -16,7 +16,7 @@ class Settings(ServiceSettings):
 
     PATHS: ClassVar = ServiceSettings.PATHS | {"state", "lead_data", "lead_policy"}
 
-    state: Path = Path("fedfit-server")
+    state: Path = Field(Path("fedfit-server"), description="The server's folder.")
     database: SecretStr | None = Field(None, description="A URL. By default SQLite, in `state`.")
     admin_token: SecretStr | None = Field(
         None, min_length=16, description="The first admin token. By default one is generated."
@@ -29,5 +29,5 @@ class Settings(ServiceSettings):
     heartbeat_seconds: float = Field(5, gt=0, description="Between checks on each site.")
     threads: int = Field(1, ge=1, description="For each solve. Idle ones spin, and slow rounds.")
     lead_data: list[Path] = Field([], description="Data sets that the server holds, as a site.")
-    lead_name: str = "lead"
-    lead_policy: File | None = None
+    lead_name: str = Field("lead", description="That site's name.")
+    lead_policy: File | None = Field(None, description="That site's policy file.")
