@@ -1,7 +1,8 @@
 """Dates and times as people write them. The patterns suit both Python and Arrow."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 
 _MONTHS = "january february march april may june july august september october november december"
 _NAMES = {
@@ -10,7 +11,8 @@ _NAMES = {
     for length in (3, 4, len(name))
 }
 _NAME = f"(?i:{'|'.join(_NAMES)})"
-_YEAR, _MONTH, _DAY = "[1-9][0-9]{3}", "(?:0?[1-9]|1[0-2])", "(?:0?[1-9]|[12][0-9]|3[01])"
+_YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
+_MONTH, _DAY = "(?:0?[1-9]|1[0-2])", "(?:0?[1-9]|[12][0-9]|3[01])"
 _SEP, _GAP, _ORDINAL = "[-/.] ?", r"[-/.,]? ?", "(?:st|nd|rd|th)?"
 _TIME = (
     r"(?:(?:, |[ T:])([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))?"
@@ -36,6 +38,9 @@ def style_of(text: str) -> str | None:
 
 def parse(text: str, day_first: bool = True) -> datetime:
     """`day_first` settles 03/04/2024. Raises ValueError for what is no date, as 31/02/2024."""
+    if text[4:8:3] == "--":
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)  # much quicker
     if (style := style_of(text)) is None or not (match := _PATTERNS[style].fullmatch(text)):
         raise ValueError("not a date")
     day, hour, minute, second, half, zone = match.groups()
@@ -49,7 +54,7 @@ def parse(text: str, day_first: bool = True) -> datetime:
     hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
     clock = f"{hours:02}:{minute or '00'}:{second or '00'}"
     offset = "Z" if zone in ("UTC", "GMT") else zone or ""
-    return datetime.fromisoformat("{}-{:02}-{:02}T".format(*numbers) + clock + offset)
+    return datetime.fromisoformat("{:04}-{:02}-{:02}T".format(*numbers) + clock + offset)
 
 
 def period(text: str) -> tuple[datetime, timedelta] | None:
@@ -58,7 +63,7 @@ def period(text: str) -> tuple[datetime, timedelta] | None:
         start = parse(text)
     except ValueError:
         return None
-    if style_of(text) == "either first":
+    if style_of(text) in (None, "either first"):
         return None
     clock = re.search(r"[ T:]\d+:\d\d(:\d\d)?(?:[.,](\d+))?", text)
     seconds = 86400 if not clock else 10 ** -len((clock[2] or "")[:6]) if clock[1] else 60
@@ -66,8 +71,8 @@ def period(text: str) -> tuple[datetime, timedelta] | None:
 
 
 def in_utc(moment: datetime) -> datetime:
-    """A time without a zone stays as it is."""
-    return moment.astimezone(UTC) if moment.tzinfo else moment
+    """A time without a zone stays as it is, and so does one at the calendar's very end."""
+    return moment.astimezone(UTC) if moment.tzinfo and MINYEAR < moment.year < MAXYEAR else moment
 
 
 def written(moment: datetime) -> str:

@@ -263,6 +263,12 @@ def test_dates_in_two_orders_are_never_mixed(tmp_path):
         rows_where(frame.assign(day=["2024-03-04", *frame.day[1:]]), "day < '2024-04-01'")
 
 
+def test_the_calendars_ends_and_a_factor_without_levels_are_read():
+    days = ["0001-01-01T00:00+01:00", "9999-12-31T23:59-05:00"]
+    frame = pd.DataFrame({"y": [1, 2], "day": days, "none": pd.Categorical([None, None])})
+    assert rows_where(frame, "day > '2024-01-01'") == [1]
+
+
 def test_an_id_that_looks_like_a_huge_number_is_a_label():
     ids = ["12E3456789012345678901", "13E3456789012345678901", "A7", "7"]
     assert rows_where(coded(ids, 8), f"code in ['{ids[0]}', 7]") == [0, 1, 6, 7]

@@ -171,7 +171,7 @@ def _oddly_spelt(offsets: np.ndarray, data: bytes, sizes: Array) -> np.ndarray:
     return odd
 
 
-def _floats(cells: pa.Array) -> pa.Array:
+def as_floats(cells: pa.Array) -> pa.Array:
     return cells if is_typed(cells) else cells.flatten()[0]
 
 
@@ -184,14 +184,14 @@ def _plain(text: pa.Array, decimal: str) -> pa.Array:
 
 def numbers(cells: pa.Array, decimal: str) -> Array:
     """NaN where a cell is missing."""
-    values = _plain(cells, decimal) if is_text(cells) else _floats(cells)
+    values = _plain(cells, decimal) if is_text(cells) else as_floats(cells)
     return arrow.vector(values.cast(pa.float64()), np.nan)
 
 
 def as_text(cells: pa.Array) -> pa.Array:
     if is_text(cells):
         return cells
-    coded, own = _floats(cells).dictionary_encode(), spelling(cells)
+    coded, own = as_floats(cells).dictionary_encode(), spelling(cells)
     values = coded.dictionary  # Arrow would write a long whole number with an exponent
     whole = values.cast(pa.int64(), safe=False)
     is_whole = pc.equal(whole.cast(values.type, safe=False), values)
@@ -217,14 +217,14 @@ def concatenate(pieces: list[pa.Array], decimal: str) -> pa.Array:
 def _with_spelling(cells: pa.Array) -> pa.Array:
     if spelling(cells) is not None:
         return cells
-    fields = [_floats(cells).cast(pa.float64()), arrow.joined(np.zeros(len(cells), int), b"")]
+    fields = [as_floats(cells).cast(pa.float64()), arrow.joined(np.zeros(len(cells), int), b"")]
     return pa.StructArray.from_arrays(fields, ["number", "spelling"], mask=cells.is_null())
 
 
 def labels(cells: pa.Array, decimal: str | None = None) -> Labels:
     """`decimal` is given for a column of numbers, so that 1,50 is 1.50 at every site."""
     plain = not is_text(cells) and spelling(cells) is None
-    coded = (_floats(cells) if plain else as_text(cells)).dictionary_encode()
+    coded = (as_floats(cells) if plain else as_text(cells)).dictionary_encode()
     values = coded.dictionary
     values = (_plain(values, decimal) if decimal and is_text(cells) else values).to_pylist()
     if pa.types.is_float32(cells.type):

@@ -97,8 +97,15 @@ class Chunk:
         """
         codes = np.zeros(len(self.ids), np.int64)
         for name in names:
-            labels, key = self.written(name), str if self.types[name].has_twins else canonical
-            hashes = labels.spread([_hash(key(text)) for text in labels.names], 0)
+            column, by_number = self.columns[name], not self.types[name].has_twins
+            if by_number and not cells.is_text(column):
+                labels = cells.labels(cells.as_floats(column))
+            else:
+                labels = self.written(name)
+                labels = labels._replace(
+                    names=[*map(canonical if by_number else str, labels.names)]
+                )
+            hashes = labels.spread([_hash(text) for text in labels.names], 0)
             codes = (codes * 0x5851F42D4C957F2D + hashes) % _CODES
         return codes
 

@@ -66,7 +66,7 @@ class Coder:
         for chunk in chunks if splines else ():
             for variable, knots in splines.items():
                 [x] = self.numbers(chunk, replace(variable, basis=None))
-                counts[variable] += np.count_nonzero((x < knots[0]) | (x > knots[-1]))
+                counts[variable] += int(((x < knots[0]) | (x > knots[-1])).sum())
         for variable, count in (+counts).items():
             low, *_, high = splines[variable]
             yield (
@@ -93,7 +93,7 @@ class Coder:
         x[:, gaps] = np.nan
         return x.T
 
-    def _vectors(self, chunk: Chunk, part: Coded, gaps: np.ndarray) -> list[Array]:
+    def _vectors(self, chunk: Chunk, part: Coded, gaps: np.ndarray) -> list[np.ndarray]:
         if part.levels is None:
             vectors = self.numbers(chunk, part.variable)
             gaps |= np.isnan(vectors[0])

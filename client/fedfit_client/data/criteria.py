@@ -47,9 +47,8 @@ def meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
         found = order(x, held[0]) if order else np.isin(x, held)
     elif chunk.types[column].kind == "date":
         labels = chunk.written(column)
-        found = labels.spread(
-            [_in_time(condition, m) for m in chunk.moments(column, labels.names)], False
-        )
+        met = _in_time(condition, [*chunk.moments(column, labels.names)])
+        found = labels.spread(met.tolist(), False)
     else:
         labels = chunk.labels(column)
         found = labels.spread(_has_label(condition, study, chunk, labels.names), False)
@@ -120,19 +119,21 @@ def _is_code(value: Value, comparison: Comparison, study: Study, chunk: Chunk, n
     return True
 
 
-def _in_time(comparison: Comparison, moment: datetime) -> bool:
+def _in_time(comparison: Comparison, moments: list[datetime]) -> np.ndarray:
     """A day covers all its hours, and a minute its seconds."""
-    test, met = _ORDERS.get(comparison.operator, operator.eq), False
+    test, met = _ORDERS.get(comparison.operator, operator.eq), np.zeros(len(moments), bool)
     for start, span in filter(None, (value.period for value in comparison.values)):
-        if start.tzinfo and not moment.tzinfo:
+        if start.tzinfo and not all(moment.tzinfo for moment in moments):
             raise DataError(f"`{comparison}` names a time zone, but the column's times have none")
-        readings = [moment, dates.in_utc(moment)]
-        readings = readings if start.tzinfo else [clock.replace(tzinfo=None) for clock in readings]
-        own, universal = (test((reading - start) // span, 0) for reading in readings)
-        if own != universal:
+        readings = [moments]
+        if not start.tzinfo and any(moment.tzinfo for moment in moments):
+            clocks = moments, map(dates.in_utc, moments)
+            readings = [[moment.replace(tzinfo=None) for moment in clock] for clock in clocks]
+        own, *universal = ([test((m - start) // span, 0) for m in clock] for clock in readings)
+        if universal and own != universal[0]:
             raise DataError(
                 f"column {comparison.column!r} has times with zones, so `{comparison}` needs one "
                 f"too, as in '{start:%Y-%m-%dT%H:%M}Z' or '{start:%Y-%m-%dT%H:%M}+01:00'"
             )
-        met |= own
+        met |= np.array(own, bool)
     return met

@@ -122,8 +122,9 @@ def _styles(column: pa.Array, ids: Indices) -> Styles:
                 found[style] = int(ids[has.argmax()]), label(values[has.argmax()])
         return found if cells.spelling(column) is None else found | _SPELT
     left = column.unique().drop_null()
-    for style, pattern in _STYLES.items():
-        if len(left) and (has := cells.matches(left, pattern)).true_count:
+    has_digits = pc.match_substring_regex(left, r"\pN").true_count  # patterns are slow to compile
+    for style in _STYLES if has_digits else ("whole", "text"):
+        if len(left) and (has := cells.matches(left, _STYLES[style])).true_count:
             first = left.filter(has)[0]
             found[style] = int(ids[column.index(first).as_py()]), first.as_py()
             left = left.filter(pc.invert(has))
