@@ -3,7 +3,16 @@
 import importlib
 import sys
 
-SECTIONS = ["fits", "rounds", "interfaces", "scale", "dashboard", "accuracy", "coverage"]
+SECTIONS = [
+    "fits",
+    "likelihoods",
+    "rounds",
+    "interfaces",
+    "scale",
+    "dashboard",
+    "accuracy",
+    "coverage",
+]
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"no section {', '.join(unknown)}; choose from {', '.join(SECTIONS)}")

@@ -15,7 +15,7 @@ from fedfit.experiments.simulations import sparse
 from tests.methods.helpers import objective
 
 type Peers = dict[str, tuple[str, str]]
-"""By title, a script and its first argument. The first peer that runs is the yardstick."""
+"""By title, a script and its first argument. The fastest peer is the yardstick."""
 
 
 def compare(
@@ -23,6 +23,7 @@ def compare(
     data: tuple[np.ndarray, np.ndarray, np.ndarray],
     peers: Peers,
     accuracy: Callable[[np.ndarray], str],
+    folds: np.ndarray | None = None,
     **job: float,
 ) -> None:
     x, y, sites = data
@@ -30,6 +31,8 @@ def compare(
     with TemporaryDirectory() as folder:
         x.tofile(Path(folder, "x"))
         y.tofile(Path(folder, "y"))
+        if folds is not None:
+            folds.tofile(Path(folder, "folds"))
         Path(folder, "job.json").write_text(json.dumps(job))
         for title, (script, name) in peers.items():
             if outcome := peer(script, name, folder, job.get("alpha", 0)):
@@ -37,7 +40,7 @@ def compare(
                 row(title, duration(times[-1]), accuracy(np.array(outcome["theta"])), "", "")
     for title, labels in (("pooled", None), (f"{len(set(sites))} sites", sites)):
         seconds, fit = timed(lambda labels=labels: estimator.fit(x, y, sites=labels))
-        lead = f"{times[0] / seconds:.0f}×" if times else ""
+        lead = f"{min(times) / seconds:.3g}×" if times else ""
         theta = np.append(fit.intercept_, fit.coef_)
         row(f"**fedfit, {title}**", duration(seconds), accuracy(theta), fit.n_rounds_, lead)
 
@@ -55,13 +58,13 @@ def sparse_fits() -> None:
     header(f"SCAD median, 20,000 × 500 (seed {seed})", "Time", "l2 error", "Rounds", "Lead")
     peers = {
         "quantes, self-tuned": ("fit.py", "quantes_scad"),
-        "conquer, given our alpha": ("conquer.R", "scad"),
+        "conquer, given our alpha": ("fit.R", "conquer_scad"),
         "skglm, lasso, given our alpha": ("fit.py", "skglm_lasso"),
     }
     compare(scad, data, peers, error, alpha=alpha)
     header("The same, cross-validated lasso", "Time", "l2 error", "Rounds", "Lead")
     lasso = QuantileRegressor(penalty="lasso", alpha="cv")
-    compare(lasso, data, {"conquer": ("conquer.R", "cv")}, error)
+    compare(lasso, data, {"conquer": ("fit.R", "conquer_cv")}, error)
 
 
 def matrix_fit() -> None:

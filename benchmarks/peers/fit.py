@@ -22,6 +22,21 @@ def skglm_lasso(x: np.ndarray, y: np.ndarray, job: dict[str, float]) -> np.ndarr
     return np.append(fit.intercept_, fit.coef_)
 
 
+def sklearn_logistic(x: np.ndarray, y: np.ndarray, job: dict[str, float]) -> np.ndarray:
+    """Its default solver and tolerance, which are its fastest here."""
+    from sklearn.linear_model import LogisticRegression
+
+    fit = LogisticRegression(alpha=0).fit(x, y)
+    return np.append(fit.intercept_, fit.coef_)
+
+
+def glum_logistic(x: np.ndarray, y: np.ndarray, job: dict[str, float]) -> np.ndarray:
+    from glum import GeneralizedLinearRegressor
+
+    fit = GeneralizedLinearRegressor(family="binomial", alpha=0).fit(x, y)
+    return np.append(fit.intercept_, fit.coef_)
+
+
 def pyproximal_fista(x: np.ndarray, y: np.ndarray, job: dict[str, float]) -> np.ndarray:
     """Stops when told that it is within 1e-6 of the optimum, which favours it."""
     import pyproximal

@@ -90,7 +90,7 @@ def _scored_folds(problem: Problem) -> int:
     return min(problem.rows // (cost * _GUARDED_ROWS_PER_REFIT), FOLDS)
 
 
-def _folds(problem: Problem, count: int = FOLDS, *, inside: bool) -> list[Fold]:
+def cv_folds(problem: Problem, count: int = FOLDS, *, inside: bool) -> list[Fold]:
     seed = problem.study.seed
     direction = (
         np.random.default_rng(seed).normal(size=len(problem.unit)) / len(problem.unit) ** 0.5
@@ -111,7 +111,7 @@ def _on_surrogate(course: Course, near: float) -> Dialogue[Scorer]:
     theta, at = descent.theta, problem.point(descent.theta, descent.loss)
 
     def gradients() -> Dialogue[list[Array]]:
-        folds = _folds(problem, inside=True)
+        folds = cv_folds(problem, inside=True)
         answers = yield [Gradient(center=problem.center, at=at, fold=fold) for fold in folds]
         return [problem.gradient(sums["gradient"], problem.rows) for sums in answers]
 
@@ -151,7 +151,7 @@ def _by_refitting(course: Course, folds: int) -> Dialogue[Scorer]:
     loss, unit = loss.smooth() if problem.guarded else (loss, 1)
     start = problem.point(course.descent.theta, loss)
     descents = [course.descent.fork() for _ in range(folds)]
-    for descent, fold in zip(descents, _folds(problem, folds, inside=False), strict=True):
+    for descent, fold in zip(descents, cv_folds(problem, folds, inside=False), strict=True):
         descent.restrict(fold)
     yield from together([descent.visit(descent.theta, loss) for descent in descents])
 
@@ -164,7 +164,7 @@ def _by_refitting(course: Course, folds: int) -> Dialogue[Scorer]:
             Gradient(
                 center=problem.center, at=problem.point(p.target, loss), baseline=start, fold=fold
             )
-            for p, fold in zip(proposals, _folds(problem, folds, inside=True), strict=True)
+            for p, fold in zip(proposals, cv_folds(problem, folds, inside=True), strict=True)
         ]
         return np.array([unit * float(sums["change"]) / problem.rows for sums in answers])
 
