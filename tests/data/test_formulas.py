@@ -218,6 +218,7 @@ def test_where_selects_what_pandas_does(where, query):
         ("age == 'old'", "'age' holds numbers, but the study needs text"),
         ("ward == 'east'", "another case.*label_case"),
         ("ward < 'M'", "compares numbers, or dates"),
+        ("ward < '2024-02-30'", "does not exist"),
         ("ward == East", "quotes"),
         ("age > 500", "no site has a row"),
     ],

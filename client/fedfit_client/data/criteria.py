@@ -9,7 +9,7 @@ import numpy as np
 from fedfit_client.data import cells
 from fedfit_client.data.chunk import Chunk
 from fedfit_common import dates
-from fedfit_common.errors import DataError
+from fedfit_common.errors import DataError, StudyError
 from fedfit_common.labels import (
     EXACT_INTEGERS,
     case_advice,
@@ -28,6 +28,8 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 def kinds_for(comparison: Comparison) -> tuple[Kind, ...]:
     """What the column must hold for the comparison to mean what it says."""
     kinds = [value.kind for value in comparison.values]
+    if comparison.operator in _ORDERS and "text" in kinds:
+        raise StudyError(f"`{comparison}` names a date or time that does not exist")
     return (*kinds,) if comparison.operator in _ORDERS else (*kinds, "mixed")
 
 

@@ -75,7 +75,7 @@ def clash(column: str, own: Labels, may_keep: bool = True) -> str | None:
     theirs, linked, nested = own[holders[usual][0]], _linked(usual, holders), _is_nested(own, 3)
     mends = []
     for labels, sites in holders.items():
-        if labels <= usual or any(labels | usual <= other for other in holders):
+        if labels <= usual or any(map((labels | usual).issubset, holders)):
             continue
         mine = own[sites[0]]
         changes = _shift(mine, theirs) or _translation(mine, theirs, holders)

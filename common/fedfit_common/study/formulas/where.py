@@ -1,5 +1,6 @@
 """Conditions, in `where` and in I(): comparisons with constants, joined by `and` and `or`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -111,7 +112,9 @@ def _comparison(tokens: Tokens) -> Condition:
         return Comparison(column, operator, tokens.sequence(lambda: value(tokens)))
     operator = {"=": "in", "==": "in", "!=": "not in"}.get(operator, operator)
     constant = value(tokens)
-    if constant.kind == "text" and not operator.endswith("in"):
+    # A day that does not exist is refused only once it is used, so that stored studies open.
+    is_label = constant.kind == "text" and not re.match(r"\d{4}-\d\d-\d\d", constant.text)
+    if is_label and not operator.endswith("in"):
         raise StudyError(f"{operator} compares numbers, or dates such as '2024-12-31'")
     return Comparison(column, operator, (constant,))
 
