@@ -12,7 +12,7 @@ FARTHEST = 1e150
 
 class Block:
     """Covariates x (n, d) and responses y (n,); any offsets of the linear predictor; and, where
-    rows share patients, a code for each.
+    rows share patients or the study's groups, a code for each.
 
     x is neither copied nor changed, unless a column lies so far from zero that sums of its
     products would cancel. Then `x` holds the covariates minus `origin`: in place, if `owned`.
@@ -25,11 +25,12 @@ class Block:
         patients: Indices | None = None,
         offsets: Array | None = None,
         owned: bool = False,
+        groups: Indices | None = None,
     ) -> None:
         self.largest = float(np.abs(y).max(initial=0))
         # Far beyond any fit, yet clear of overflow.
         self.y = y.clip(-FARTHEST, FARTHEST) if self.largest > FARTHEST else y
-        self.patients = patients
+        self.patients, self.groups = patients, groups
         self.offsets = offsets
         self.origin = np.zeros(x.shape[1])
         self.vectors = Memo(min(1 + x.shape[1] // 8, 16))  # within an eighth of the size of x
@@ -76,10 +77,11 @@ class Block:
         return z
 
     def clusters(self) -> Indices | None:
-        """Where each patient's rows start."""
-        if self.patients is None or not len(self.y):
+        """Where each group's rows start or, without groups, each patient's."""
+        codes = self.patients if self.groups is None else self.groups
+        if codes is None or not len(self.y):
             return None
-        return np.flatnonzero(np.diff(self.patients, prepend=self.patients[0] - 1))
+        return np.flatnonzero(np.diff(codes, prepend=codes[0] - 1))
 
     def _some(self, shift: Array, columns: Indices | None) -> tuple[Array, Array]:
         if columns is None or np.array_equal(columns, np.arange(len(shift))):

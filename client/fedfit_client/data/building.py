@@ -23,10 +23,12 @@ def build(table: Table, plan: Plan, site: str) -> Design:
     roles.require(table, selection, _numbers(plan), ["number"])
     ids, patients = chosen.members(chosen.usable)
     rows = ids if chosen.observations is chosen.ids else chosen.ids[chosen.usable]
+    groups = None if chosen.groups is None else chosen.groups[chosen.usable]
     del chosen  # its vectors are as long as the design
 
-    order, kept = arrange(ids, patients, study.holdout, study.seed_at(site))
-    members = Members(ids[order], None if patients is None else patients[order], kept)
+    order, kept = arrange(ids, patients, study.holdout, study.seed_at(site), groups)
+    patients, groups = (None if codes is None else codes[order] for codes in (patients, groups))
+    members = Members(ids[order], patients, kept, groups)
     design = layout_of(study).design(table, selection, Coder(plan, site), rows, members)
     pa.default_memory_pool().release_unused()  # or it keeps some 200 MB from reading
     return design

@@ -34,6 +34,8 @@ class Cohort:
     gaps: Counter[str]
     """For each column that a row needs, how many rows lack it."""
     census: Census
+    groups: Indices | None
+    """A hash of the label in the study's grouping column."""
 
     @property
     def lost(self) -> np.ndarray:
@@ -90,8 +92,8 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     }
     if role.outcome is not None:
         roles.require_binary(table, role.outcome, named[role.outcome])
-    ids, patients = vectors["ids"], vectors.get("patients")
-    return Cohort(selection, ids, usable, observations, patients, named, gaps, census)
+    ids, patients, groups = vectors["ids"], vectors.get("patients"), vectors.get("groups")
+    return Cohort(selection, ids, usable, observations, patients, named, gaps, census, groups)
 
 
 def _piece(
@@ -106,6 +108,8 @@ def _piece(
     vectors = {"ids": chunk.ids, "usable": chunk.complete(needed)}
     if PATIENT in chunk.columns:
         vectors["patients"] = chunk.codes(PATIENT)
+    if (group := study.group) is not None:  # the whole site has no column, and so one code
+        vectors["groups"] = chunk.codes(*filter(None, [group]))
     placed = layout_of(study).locate(chunk, vectors)
     levels = {}
     for factor in factors:

@@ -31,14 +31,16 @@ class MemoryBlocks:
         patients: Indices | None,
         offsets: Array | None = None,
         owned: bool = False,
+        groups: Indices | None = None,
     ) -> None:
         rows = min(BLOCK_ROWS, max(BLOCK_CELLS // max(x.shape[1], 1), 64))
         cuts = np.arange(rows, len(y), rows)
-        if patients is not None:  # a patient's rows stay in one block
-            cuts = np.setdiff1d(np.searchsorted(patients, patients[cuts]), 0)
+        if (codes := patients if groups is None else groups) is not None:  # never cut in two
+            cuts = np.setdiff1d(np.searchsorted(codes, codes[cuts]), 0)
         parts = map(slice, [0, *cuts], [*cuts, len(y)], strict=True)
         self.blocks = [
-            Block(x[p], y[p], _some(patients, p), _some(offsets, p), owned) for p in parts
+            Block(x[p], y[p], _some(patients, p), _some(offsets, p), owned, _some(groups, p))
+            for p in parts
         ]
 
     def map(self, function: Callable[[Block], Release]) -> Iterable[Release]:
@@ -54,6 +56,8 @@ class Design:
     """For each row, a number that names it in the data set, whichever study uses it."""
     patients: Indices | None = None
     held_out: Design | None = None
+    groups: Indices | None = None
+    """For each row, a code for its group, if the study has groups. The codes ascend."""
 
     @property
     def width(self) -> int:
@@ -86,6 +90,7 @@ class Design:
         ids: Indices,
         patients: Indices | None,
         kept: int | None,
+        groups: Indices | None = None,
         offsets: Array | None = None,
         owned: bool = False,
     ) -> Design:
@@ -94,9 +99,11 @@ class Design:
 
         def blocks(rows: slice) -> Blocks:
             codes = _some(patients, rows)
-            return MemoryBlocks(x[rows], y[rows], codes, _some(offsets, rows), owned)
+            return MemoryBlocks(
+                x[rows], y[rows], codes, _some(offsets, rows), owned, _some(groups, rows)
+            )
 
-        return cls.over(blocks, shape, ids, patients, kept)
+        return cls.over(blocks, shape, ids, patients, kept, groups)
 
     @classmethod
     def over(
@@ -106,11 +113,13 @@ class Design:
         ids: Indices,
         patients: Indices | None,
         kept: int | None,
+        groups: Indices | None = None,
     ) -> Design:
         """The first `kept` rows, and the others as held out. None holds none out."""
 
         def part(rows: slice, held_out: Design | None = None) -> Design:
-            return cls(blocks(rows), shape, ids[rows], _some(patients, rows), held_out)
+            codes = _some(patients, rows)
+            return cls(blocks(rows), shape, ids[rows], codes, held_out, _some(groups, rows))
 
         return part(slice(kept), None if kept is None else part(slice(kept, None)))
 
@@ -125,13 +134,13 @@ def distinct(codes: Indices) -> int:
 
 
 def arrange(
-    ids: Indices, patients: Indices | None, holdout: float, seed: int
+    ids: Indices, patients: Indices | None, holdout: float, seed: int, groups: Indices | None = None
 ) -> tuple[Indices | slice, int | None]:
-    """An order with each patient's rows together and held-out rows last, and where those start."""
-    if patients is None and not holdout:
+    """An order by group and then patient, with held-out rows last, and where those start."""
+    if patients is None and groups is None and not holdout:
         return slice(None), None
     units, unit = np.unique(ids if patients is None else patients, return_inverse=True)
-    order = np.argsort(unit, kind="stable")
+    order = np.lexsort([unit] if groups is None else [unit, groups])
     held = np.random.default_rng(seed).permutation(len(units)) < round(holdout * len(units))
     held = held[unit[order]]
     return np.concatenate([order[~held], order[held]]), int((~held).sum()) if holdout else None

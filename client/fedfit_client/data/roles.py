@@ -31,10 +31,10 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
 def select(table: Table, study: Study, rest: tuple[str, ...], columns: Iterable[str]) -> Selection:
     """These of the study's columns, of which those in conditions must suit them."""
     roles, comparisons = study.roles(rest), study.comparisons(rest)
-    codes = [*roles.keys, *(roles.factors if roles.keys else ())]
+    codes = [*roles.keys, *(() if study.formula else roles.factors)]
     codes += [found.column for found in comparisons if found.operator.endswith("in")]
     codes = [PATIENT, *(column for column in codes if study.codes_of(column) != "merge")]
-    selection = table.select(columns, set(roles.keys) - set(study.criteria), codes)
+    selection = table.select(columns, set(roles.keys) - {*study.criteria, *roles.variables}, codes)
     for comparison in comparisons:
         if (type := selection.types.get(comparison.column)) and type.kind != "empty":
             require(table, selection, [comparison.column], criteria.kinds_for(comparison))

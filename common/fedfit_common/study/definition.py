@@ -180,7 +180,7 @@ class Study(Options):
             variables = [matrix.response, *matrix.columns]
             return Roles.of_matrix(variables, matrix.rows, matrix.observation)
         formula = self.terms(rest)
-        return Roles.of_formula(formula, self.outcome) if formula else Roles(rest)
+        return Roles.of_formula(formula, self.outcome, self.group) if formula else Roles(rest)
 
     def variables(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns whose values enter the model, the response first."""
@@ -236,6 +236,11 @@ class Study(Options):
         formula = self.terms()
         is_label = formula and not formula.response.transformed and self.families[0].binary
         return formula.response.column if formula and is_label else None
+
+    @property
+    def group(self) -> str | None:
+        """The column whose labels group the rows, or `SITE.column` if each site is one group."""
+        return None
 
     @property
     def has_model(self) -> bool:

@@ -25,14 +25,14 @@ class Roles:
     factors: Sequence[str] = ()
     """The columns that have levels, whatever they hold."""
     keys: Sequence[str] = ()
-    """The columns that name an observation of several rows."""
+    """The columns that name an observation of several rows, or a group. They list no levels."""
     conditions: Sequence[Condition] = ()
     """Of the indicators."""
     outcome: str | None = None
     """A response that is one of two labels. It is among the factors."""
 
     @classmethod
-    def of_formula(cls, formula: Formula, outcome: str | None) -> Self:
+    def of_formula(cls, formula: Formula, outcome: str | None, group: str | None) -> Self:
         parts, factors = formula.parts, {*formula.factors, outcome}
         variables = list(dict.fromkeys(variable.column for variable in parts))
         transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
@@ -45,6 +45,7 @@ class Roles:
             scalable={*variables} - {v.column for v in transformed} - factors,
             fillable=[c for c in variables if c not in unfilled and c not in factors],
             factors=[column for column in variables if column in factors],
+            keys=[group] if group else [],
             conditions=[v.condition for v in parts if v.condition],
             outcome=outcome,
         )

@@ -13,7 +13,7 @@ from fedfit_client.data.table import Table
 from fedfit_common.schema import Indices
 
 type Vectors = dict[str, np.ndarray]
-"""An entry for each row: its number in `ids`, whether it is `usable`, and any `patients`."""
+"""For each row: its number in `ids`, whether it is `usable`, and any `patients` and `groups`."""
 
 
 class Members(NamedTuple):
@@ -22,6 +22,7 @@ class Members(NamedTuple):
     ids: Indices
     patients: Indices | None
     kept: int | None
+    groups: Indices | None
 
 
 class Layout(Protocol):

@@ -21,25 +21,27 @@ def design_on(
     cluster: Cluster, parts: Sequence[Part], selection: Selection, coder: Coder, members: Members
 ) -> Design:
     """The workers keep each part's blocks, and rebuild those that a lost worker held."""
-    ids, patients, kept = members
+    ids, patients, kept, groups = members
     part = np.searchsorted([part.first for part in parts], ids, "right") - 1
-    if patients is not None and ((np.diff(patients) == 0) & (np.diff(part) != 0)).any():
-        raise DataError("on a cluster, all rows of a patient must be in one Parquet row group")
+    for name, codes in ("patient", patients), ("group", groups):
+        if codes is not None and ((np.diff(codes) == 0) & (np.diff(part) != 0)).any():
+            raise DataError(f"on a cluster, all rows of a {name} must be in one Parquet row group")
     held = np.arange(len(ids)) >= (len(ids) if kept is None else kept)
     order = np.lexsort((part, held))
-    part, ids, patients = part[order], ids[order], None if patients is None else patients[order]
+    part, ids = part[order], ids[order]
+    patients, groups = (None if codes is None else codes[order] for codes in (patients, groups))
 
     def blocks(rows: slice) -> Blocks:
         index = np.arange(len(ids))[rows]
         futures = []
         for some in np.split(index, np.flatnonzero(np.diff(part[index])) + 1):
             source = [parts[part[row]] for row in some[:1]]
-            codes = None if patients is None else patients[some]
-            task = partial(_build, source, selection, coder, ids[some], codes)
+            codes = (None if each is None else each[some] for each in (patients, groups))
+            task = partial(_build, source, selection, coder, ids[some], *codes)
             futures.append(cluster.submit(task))
         return ClusterBlocks(cluster, futures)
 
-    return Design.over(blocks, (coder.width,), ids, patients, kept)
+    return Design.over(blocks, (coder.width,), ids, patients, kept, groups)
 
 
 class ClusterBlocks:
@@ -57,12 +59,17 @@ class _SizedBlocks(MemoryBlocks):
 
 
 def _build(
-    parts: list[Part], selection: Selection, coder: Coder, ids: Indices, patients: Indices | None
+    parts: list[Part],
+    selection: Selection,
+    coder: Coder,
+    ids: Indices,
+    patients: Indices | None,
+    groups: Indices | None,
 ) -> MemoryBlocks:
     x, y = np.empty((len(ids), coder.width)), np.empty(len(ids))
     offsets = np.empty(len(ids)) if coder.has_offsets else None
     coder.write((chunk for part in parts for chunk in selection.chunks(part)), ids, x, y, offsets)
-    return _SizedBlocks(x, y, patients, offsets, owned=True)
+    return _SizedBlocks(x, y, patients, offsets, owned=True, groups=groups)
 
 
 def _total(function: Callable[[Block], Release], blocks: MemoryBlocks) -> Release:
