@@ -4,7 +4,7 @@ import uuid
 import pytest
 from fastapi.testclient import TestClient
 
-from fedfit_server.service.dashboard import sessions
+from fedfit_common.service.web import sessions
 from tests.dashboard.federation import csrf, post
 from tests.support import TOKEN
 
@@ -76,11 +76,11 @@ def test_revoking_the_token_ends_its_session(federation, sign_in):
     assert not signed_in(client)
 
 
-def test_sessions_expire_and_are_bounded_for_each_token(federation, monkeypatch):
-    tokens = federation.service.tokens
-    store = sessions.Sessions(tokens)
-    other = store.open(tokens.create("bystander", "read-only"))
-    keys = [store.open(TOKEN) for _ in range(sessions.MAX_SESSIONS_PER_TOKEN + 1)]
+def test_sessions_expire_and_are_bounded_for_each_name(monkeypatch):
+    store = sessions.Sessions()
+    other = store.open(sessions.Session("bystander", None))
+    many = range(sessions.MAX_SESSIONS_PER_NAME + 1)
+    keys = [store.open(sessions.Session("admin", None)) for _ in many]
     assert store.find(keys[0]) is None
     assert store.find(keys[1]) and store.find(other)
     later = time.time() + sessions.LIFETIME_SECONDS

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedfit_common.service.web import rendering
 from fedfit_server.results.layout import number
 from fedfit_server.results.result import Result
-from fedfit_server.service.dashboard import catalogue, formats
+from fedfit_server.service.dashboard import catalogue
 from tests.dashboard.federation import FORMULA, HOSTILE, SCRIPT, post
 
 FORM = {
@@ -199,7 +200,7 @@ def test_shared_columns_are_those_of_every_site_that_lists_any():
 @settings(derandomize=True)
 @given(st.integers(0, 10**14))
 def test_sizes_are_short_and_right_to_three_digits(amount):
-    value, unit = formats.size(amount).split()
+    value, unit = rendering.size(amount).split()
     assert "e" not in value
     scale = 1000 ** ["B", "kB", "MB", "GB", "TB"].index(unit)
     assert float(value) * scale == pytest.approx(amount, rel=0.005)

@@ -9,15 +9,6 @@ from fedfit_server.service.records import Run
 NOTHING = "–"
 
 
-def size(amount: float) -> str:
-    """Of data, given in bytes."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if amount < 999.5:
-            return f"{amount:.3g} {unit}"
-        amount /= 1000
-    return f"{amount:,.2f} TB"
-
-
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return NOTHING
@@ -44,10 +35,6 @@ def figure(value: float | None, style: str = ".5g") -> str:
     return NOTHING if value is None else format(value, style)
 
 
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
-
-
 def name(run: Run) -> str:
     return str(run.study["name"] or run.study["formula"] or f"Run {run.id}")[:200]
 
@@ -62,5 +49,5 @@ def elapsed(run: Run) -> str:
 
 FILTERS = {
     function.__name__: function
-    for function in (size, duration, relative, figure, sentence, name, model, elapsed, number)
+    for function in (duration, relative, figure, name, model, elapsed, number)
 }

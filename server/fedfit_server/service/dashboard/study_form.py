@@ -9,9 +9,9 @@ from starlette.datastructures import FormData
 from fedfit_common.errors import StudyError
 from fedfit_common.families import FAMILIES
 from fedfit_common.labels import fold, listing
+from fedfit_common.service.web.sessions import text, texts
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas import where
-from fedfit_server.service.dashboard.sessions import text, texts
 
 # Left empty, each keeps the study's default. Pydantic turns the text into numbers.
 _PLAIN = ("name", "dataset", "where", "missing", "holdout", "penalty", "alpha", "method")

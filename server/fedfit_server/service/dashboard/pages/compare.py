@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from fedfit_common.errors import BadRequest, Conflict
+from fedfit_common.service.web.rendering import render
 from fedfit_server.results import plots
 from fedfit_server.results.statistics import coefficients
 from fedfit_server.results.summary import MAX_ROWS, Summary
 from fedfit_server.service.api.access import Service
-from fedfit_server.service.dashboard.rendering import render
-from fedfit_server.service.dashboard.sessions import READER
+from fedfit_server.service.dashboard.roles import READER
 
 MAX_RUNS = 12
 

@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
+from fedfit_common.service.web.rendering import render
 from fedfit_server.service.api.access import Service
-from fedfit_server.service.dashboard.rendering import render
-from fedfit_server.service.dashboard.sessions import READER
+from fedfit_server.service.dashboard.roles import READER
 from fedfit_server.service.records import ACTIVE
 
 MAX_ACTIVE = 20

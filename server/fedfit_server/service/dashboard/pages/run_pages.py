@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from fedfit_common.errors import NotFound
+from fedfit_common.service.web.rendering import PRIVATE, redirect, render
+from fedfit_common.service.web.sessions import Form, texts
 from fedfit_server.analyses.registry import analysis_of, kind_of
 from fedfit_server.results import export
 from fedfit_server.service.api.access import Service
-from fedfit_server.service.dashboard.rendering import PRIVATE, redirect, render
-from fedfit_server.service.dashboard.sessions import ADMIN, ANALYST, READER, Form, texts
+from fedfit_server.service.dashboard.roles import ADMIN, ANALYST, READER
 from fedfit_server.service.records import ACTIVE, RunState, Token
 
 PAGE_SIZE = 50

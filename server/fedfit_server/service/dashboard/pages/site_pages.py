@@ -4,9 +4,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import TypeAdapter, ValidationError
 
 from fedfit_common.errors import Conflict
+from fedfit_common.service.web.rendering import redirect, render
+from fedfit_common.service.web.sessions import Form, text
 from fedfit_server.service.api.access import Service
-from fedfit_server.service.dashboard.rendering import redirect, render
-from fedfit_server.service.dashboard.sessions import ADMIN, Form, text
+from fedfit_server.service.dashboard.roles import ADMIN
 from fedfit_server.service.records import Name
 
 router = APIRouter(prefix="/sites", dependencies=[ADMIN])

@@ -7,6 +7,8 @@ from starlette.datastructures import FormData
 
 from fedfit_common.errors import StudyError
 from fedfit_common.families import FAMILIES
+from fedfit_common.service.web.rendering import redirect, render
+from fedfit_common.service.web.sessions import Form, text
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.options import Method
@@ -16,8 +18,7 @@ from fedfit_server.results import export
 from fedfit_server.service.api.access import Service
 from fedfit_server.service.coordinator import Coordinator
 from fedfit_server.service.dashboard import catalogue
-from fedfit_server.service.dashboard.rendering import redirect, render
-from fedfit_server.service.dashboard.sessions import ANALYST, Form, text
+from fedfit_server.service.dashboard.roles import ANALYST
 from fedfit_server.service.dashboard.study_form import Mistakes, read_study
 from fedfit_server.service.records import Token
 
