@@ -38,7 +38,8 @@ def new_rows(table: Table, plan: Plan, site: str | None) -> NewRows:
     study = plan.study
     if not study.has_model:
         raise table.error("the model was fitted on arrays, so it needs an array X, not a table")
-    _, *columns = study.roles(plan.rest).columns
+    role = study.roles(plan.rest)
+    columns = [column for column in role.columns if column not in role.observed]
     if study.site_effects and site is None:
         if not table.find(SITE.label):
             raise table.error("the model has site effects: name the site, or add a column 'site'")

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fedfit_common.schema import Array, Indices
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.coding import Coded
 from fedfit_common.study.formulas.terms import SITE, Variable
+from fedfit_common.study.formulas.where import comparisons
 from fedfit_common.study.plan import Plan
 
 _CELLS = 2**19
@@ -98,7 +100,9 @@ class Coder:
             vectors = self.numbers(chunk, part.variable)
             gaps |= np.isnan(vectors[0])
             return vectors
-        if part.variable != SITE:
+        if part.variable.bands:
+            level = np.nan_to_num(self.numbers(chunk, part.variable)[0], nan=-1).astype(np.int64)
+        elif part.variable != SITE:
             level = self.levels(chunk, part.variable.column)
         elif self.site is None:
             level = self._index(chunk, SITE.label, self.plan.sites)
@@ -110,23 +114,33 @@ class Coder:
         return [level == index for index in part.levels]
 
     def numbers(self, chunk: Chunk, variable: Variable, largest: float = 1e150) -> list[Array]:
-        column = variable.column
-        if variable.condition:
-            met = criteria.meets(variable.condition, self.plan.study, chunk)
-            return [np.where(chunk.present(column), met, np.nan)]
-        values = chunk.numbers(column)
-        if column in self.plan.fills:
-            values = np.where(np.isnan(values), self.plan.fills[column], values)
-        vectors = variable.expand(self.plan.scale(column, values))
+        """A vector for each of its names, with NaN where an input is missing."""
+        if condition := variable.condition:
+            for side in (side for found in comparisons(condition) for side in found.sides):
+                self.numbers(chunk, Variable(side.label, side.column, side.steps))  # is defined
+            tests = comparisons(condition) if variable.bands else [condition]
+            met = sum(criteria.meets(test, self.plan.study, chunk) for test in tests)
+            present = np.logical_and.reduce([*map(chunk.present, variable.columns)])
+            return [np.where(present, met, np.nan)]
+        inputs = {column: self._filled(chunk, column) for column in variable.columns}
+        x = variable.evaluate(lambda column: self.plan.scale(column, inputs[column]))
+        with np.errstate(all="ignore"):
+            vectors = variable.basis.expand(x) if variable.basis else [x]
+        gaps = reduce(np.logical_or, map(np.isnan, inputs.values()))
         for vector in vectors:
-            if (wrong := ~(np.abs(vector) < largest) & ~np.isnan(values)).any():
+            if (wrong := ~(np.abs(vector) < largest) & ~gaps).any():
                 row = wrong.argmax()
+                held = " and ".join(f"{values[row]:g}" for values in inputs.values())
                 raise DataError(
                     f"{variable.label} is infinite, far too large or undefined in some rows; "
-                    f"mend column {column!r}, or leave them out with `where`",
-                    f"Data row {chunk.ids[row] + 1} has {values[row]:g}.",
+                    f"mend column {listing(inputs)}, or leave them out with `where`",
+                    f"Data row {chunk.ids[row] + 1} has {held}.",
                 )
         return vectors
+
+    def _filled(self, chunk: Chunk, column: str) -> Array:
+        values, fills = chunk.numbers(column), self.plan.fills
+        return np.where(np.isnan(values), fills[column], values) if column in fills else values
 
     def levels(self, chunk: Chunk, column: str) -> Indices:
         """Each row's place among the plan's levels, or -1 where it has no label."""

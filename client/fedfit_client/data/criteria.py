@@ -27,6 +27,8 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 
 def kinds_for(comparison: Comparison) -> tuple[Kind, ...]:
     """What the column must hold for the comparison to mean what it says."""
+    if comparison.sides:
+        return ("number",)
     kinds = [value.kind for value in comparison.values]
     if comparison.operator in _ORDERS and "text" in kinds:
         raise StudyError(f"`{comparison}` names a date or time that does not exist")
@@ -42,6 +44,8 @@ def meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
         join = np.logical_and if condition.word == "and" else np.logical_or
         return np.asarray(join.reduce([meets(part, study, chunk) for part in condition.parts]))
     column, order = condition.column, _ORDERS.get(condition.operator)
+    if condition.sides:
+        return _derived(condition, chunk)
     if _floats_suffice(condition, chunk):
         x = chunk.numbers(column)
         numbers = [float(value.text) for value in condition.values if value.kind == "number"]
@@ -55,6 +59,16 @@ def meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
         labels = chunk.labels(column)
         found = labels.spread(_has_label(condition, study, chunk, labels.names), False)
     return np.asarray(chunk.present(column) & (found != (condition.operator == "not in")))
+
+
+def _derived(comparison: Comparison, chunk: Chunk) -> np.ndarray:
+    """A row in which a side is undefined meets no comparison."""
+    left, *right = sides = [side.evaluate(chunk.numbers) for side in comparison.sides]
+    test = _ORDERS.get(comparison.operator, operator.eq)
+    others = [*right, *(float(value.text) for value in comparison.values)]
+    found = np.logical_or.reduce([test(left, other) for other in others])
+    known = np.all([*map(np.isfinite, sides), *map(chunk.present, comparison.columns)], axis=0)
+    return np.asarray(known & (found != (comparison.operator == "not in")))
 
 
 def _floats_suffice(comparison: Comparison, chunk: Chunk) -> bool:

@@ -22,7 +22,7 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
     for name in formula.named:
         for key in names.keys() & table.find(name):
             names[key] = name
-    taken = {formula.response.column, *formula.factors}
+    taken = {*formula.response.columns, *formula.factors}
     offered = tuple(name for name in names.values() if name not in taken)
     used = set(study.variables(offered))
     return tuple(name for name in offered if name in used)
@@ -36,8 +36,9 @@ def select(table: Table, study: Study, rest: tuple[str, ...], columns: Iterable[
     codes = [PATIENT, *(column for column in codes if study.codes_of(column) != "merge")]
     selection = table.select(columns, set(roles.keys) - {*study.criteria, *roles.variables}, codes)
     for comparison in comparisons:
-        if (type := selection.types.get(comparison.column)) and type.kind != "empty":
-            require(table, selection, [comparison.column], criteria.kinds_for(comparison))
+        for column in comparison.columns:
+            if (type := selection.types.get(column)) and type.kind != "empty":
+                require(table, selection, [column], criteria.kinds_for(comparison))
     return selection
 
 

@@ -223,7 +223,7 @@ class Study(Options):
     @property
     def criteria(self) -> list[str]:
         """The columns that `where` compares."""
-        return [comparison.column for comparison in where.comparisons(self.condition)]
+        return [column for found in where.comparisons(self.condition) for column in found.columns]
 
     @property
     def structure(self) -> Structure | None:

@@ -1,10 +1,10 @@
 """What a study needs of each column. Only here does a formula differ from a [matrix] in that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from fedfit_common.study.formulas.terms import Formula
+from fedfit_common.study.formulas.terms import Formula, Variable
 from fedfit_common.study.formulas.where import Condition
 
 
@@ -30,32 +30,39 @@ class Roles:
     """Of the indicators."""
     outcome: str | None = None
     """A response that is one of two labels. It is among the factors."""
+    observed: set[str] = field(default_factory=set)
+    """The columns that only a fit needs, and a prediction does without."""
 
     @classmethod
     def of_formula(cls, formula: Formula, outcome: str | None, group: str | None) -> Self:
         parts, factors = formula.parts, {*formula.factors, outcome}
-        variables = list(dict.fromkeys(variable.column for variable in parts))
+        variables = _columns(parts)
         transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
-        unfilled = {v.column for v in (formula.response, *formula.offsets, *formula.indicators)}
+        unfilled = set(_columns([formula.response, *formula.offsets, *formula.indicators]))
         return cls(
             variables,
-            numbers={v.column for v in (formula.response, *transformed) if not v.condition}
+            numbers={*_columns(v for v in (formula.response, *transformed) if not v.condition)}
             - factors,
-            compared={*variables} - {v.column for v in parts if not v.condition},
-            scalable={*variables} - {v.column for v in transformed} - factors,
+            compared={*variables} - {*_columns(v for v in parts if not v.condition)},
+            scalable={*variables} - {*_columns(transformed)} - factors,
             fillable=[c for c in variables if c not in unfilled and c not in factors],
             factors=[column for column in variables if column in factors],
             keys=[group] if group else [],
             conditions=[v.condition for v in parts if v.condition],
             outcome=outcome,
+            observed={*formula.response.columns, *filter(None, [group])} - {*_columns(parts[1:])},
         )
 
     @classmethod
     def of_matrix(cls, variables: Sequence[str], rows: str, keys: Sequence[str]) -> Self:
         """The response may be filled too, as it is itself a mean of rows."""
-        numbers = set(variables)
-        return cls(variables, numbers, set(), numbers, variables, factors=[rows], keys=keys)
+        numbers, response = set(variables), {variables[0]}
+        return cls(variables, numbers, set(), numbers, variables, [rows], keys, observed=response)
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.variables, *self.factors, *self.keys]))
+
+
+def _columns(variables: Iterable[Variable]) -> list[str]:
+    return list(dict.fromkeys(column for variable in variables for column in variable.columns))

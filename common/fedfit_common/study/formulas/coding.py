@@ -35,9 +35,9 @@ def code(
     spanned: set[frozenset[Variable]] = {frozenset()} if intercept else set()
     terms, width = [], 0
     for term in formula.terms:
-        factors = [v for v in term if v.column in levels and not v.condition]
+        factors = [v for v in term if v.bands or (v.column in levels and not v.condition)]
         coded = [
-            _factor(v, levels[v.column], formula, frozenset(term) - {v} in spanned)
+            _factor(v, v.bands or levels[v.column], formula, frozenset(term) - {v} in spanned)
             if v in factors
             else Coded(v, v.names)
             for v in term
@@ -54,7 +54,7 @@ def code(
 
 
 def _factor(variable: Variable, levels: Sequence[str], formula: Formula, contrast: bool) -> Coded:
-    reference = formula.factors.get(variable.column)
+    reference = None if variable.bands else formula.factors.get(variable.column)
     first = 0 if reference is None else finder(levels)(reference)
     if first < 0:
         raise StudyError(

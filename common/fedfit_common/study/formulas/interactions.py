@@ -92,9 +92,8 @@ def _tables(
         margins = {}
         for axis, part in enumerate(term, 1):
             others = [variable for variable in variables if variable != part.variable]
-            place = (
-                0 if part.variable.condition or part.variable.label in binary else part.reference
-            )
+            is_binary = part.variable.condition or part.variable.label in binary
+            place = 0 if is_binary and part.levels is None else part.reference
             if place is not None and frozenset(others) in known:
                 order, margin = known[frozenset(others)]
                 margins[axis] = place, margin.transpose(0, *(1 + order.index(v) for v in others))

@@ -10,24 +10,21 @@ variable    = column | function "(" arguments ")" | "I(" condition ")"
 """
 
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Literal
 
 from fedfit_common.errors import StudyError
-from fedfit_common.labels import label
-from fedfit_common.study.formulas import where
-from fedfit_common.study.formulas.terms import FUNCTIONS, SITE, Basis, Formula, Step, Term, Variable
+from fedfit_common.study.formulas import arithmetic, where
+from fedfit_common.study.formulas.arithmetic import MAX_POWER, Expression
+from fedfit_common.study.formulas.terms import SITE, Basis, Formula, Term, Variable
 from fedfit_common.study.formulas.tokens import Tokens
 
 MAX_TERMS = 100_000
 MAX_ORDER = 6
-MAX_STEPS = 6
-MAX_POWER = 5
 MAX_KNOTS = 50
 
 _FACTORS = ("C", "factor", "as.factor")
-_CALLS = ("I", "poly", "bs", "ns", *_FACTORS, "site")
-_KNOWN = ", ".join([*FUNCTIONS, *_CALLS, "offset"])
+_CALLS = ("I", "poly", "bs", "ns", "cut", *_FACTORS, "site")
 
 
 @lru_cache(maxsize=16)
@@ -44,12 +41,11 @@ class _Parser:
         self.factors: dict[str, str | None] = {}
         self.as_factor: dict[str, Variable] = {}
         self.offsets: dict[Variable, None] = {}
-        self.named: dict[str, None] = {}
         self.work = 0
 
     def formula(self) -> Formula:
         response = self.variable()
-        if response.basis or response == SITE or self.factors:
+        if response.basis or response.bands[2:] or response == SITE or self.factors:
             raise StudyError("the response must be one number, as in y or log(y)")
         self.tokens.expect("~")
         terms = tuple(sorted(self.sum(), key=len))
@@ -58,15 +54,19 @@ class _Parser:
             raise StudyError(f"there are more than {MAX_TERMS:,} terms")
         if not (terms or self.intercept or self.uses_rest):
             raise StudyError("it has neither a term nor an intercept")
-        named, offsets = tuple(self.named), tuple(self.offsets)
+        named, offsets = tuple(self.tokens.named), tuple(self.offsets)
         formula = Formula(
             response, terms, self.intercept, self.factors, named, self.uses_rest, offsets
         )
+        labelled: dict[str, Variable] = {}
         for variable in formula.parts[1:]:
-            if variable.column == response.column:
+            if len(response.columns) == 1 and response.column in variable.columns:
                 raise StudyError(f"the response {response.column!r} is also among the covariates")
-            if not variable.condition and self.as_factor.get(variable.column, variable) != variable:
-                raise StudyError(f"{variable.column!r} is a factor: write it in C() throughout")
+            for column in () if variable.condition else variable.columns:
+                if self.as_factor.get(column, variable) != variable:
+                    raise StudyError(f"{column!r} is a factor: write it in C() throughout")
+            if variable.bands and labelled.setdefault(variable.label, variable) != variable:
+                raise StudyError(f"{variable.label} needs the same cut points throughout")
         return formula
 
     def sum(self) -> list[Term]:
@@ -77,7 +77,7 @@ class _Parser:
                 sign = self.tokens.accept("-", "+") or sign
             if self.tokens.peek()[:2] in (("number", "0"), ("number", "1")):
                 self.intercept = (self.tokens.take().text == "1") == (sign == "+")
-            elif sign == "+" and self.calls("offset") and not self.tokens.depth:
+            elif sign == "+" and self.tokens.calls("offset") and not self.tokens.depth:
                 self.offset()
             else:
                 for term in self.product():
@@ -139,8 +139,8 @@ class _Parser:
             raise StudyError(f"it expands to more than {MAX_TERMS:,} terms")
 
     def variable(self) -> Variable:
-        if not self.calls(*_CALLS):
-            return self.operand()
+        if not self.tokens.calls(*_CALLS):
+            return _variable(arithmetic.call(self.tokens))
         name, _ = self.tokens.take().text, self.tokens.take()
         with self.tokens.nested():
             if name == "site":
@@ -149,20 +149,18 @@ class _Parser:
                 return self.factor(name)
             if name == "I" and self.tokens.encloses(*where.OPERATORS):
                 return self.indicator()
-            inner = self.arithmetic()
+            inner = arithmetic.read(self.tokens)
             if name == "I":
                 return Variable(f"I({inner.label})", inner.column, inner.steps)
             self.tokens.expect(",")
+            if name == "cut":
+                return self.cut(inner)
             if name == "poly":
                 self.keyword("degree")
                 basis = Basis("poly", self.count("the degree", MAX_POWER))
             else:
                 basis = self.spline("bs" if name == "bs" else "ns")
             return Variable(f"{name}({inner.label})", inner.column, inner.steps, basis)
-
-    def calls(self, *names: str) -> bool:
-        kind, text, _ = self.tokens.peek()
-        return kind == "name" and text in names and self.tokens.peek(1)[:2] == ("sign", "(")
 
     def keyword(self, name: str) -> None:
         if self.tokens.accept(name):
@@ -174,35 +172,38 @@ class _Parser:
             raise StudyError(f"{what} must be a whole number from 1 to {most}")
         return int(number)
 
-    def column(self) -> str:
-        column = self.tokens.column()
-        if self.tokens.accept("("):
-            if column == "offset":
-                raise StudyError("offset() is a term of its own, added with +")
-            raise StudyError(f"{column[:40]}() is not allowed here; the functions are {_KNOWN}")
-        if not column:
-            raise StudyError("a column name is empty")
-        self.named[column] = None
-        return column
-
     def offset(self) -> None:
         self.tokens.take(), self.tokens.take()
         with self.tokens.nested():
-            inner = self.variable() if self.calls("I") else self.arithmetic()
+            derived = self.tokens.calls("I")
+            inner = self.variable() if derived else _variable(arithmetic.read(self.tokens))
         self.offsets[inner] = None
 
     def indicator(self) -> Variable:
         condition = where.read(self.tokens)
-        column, *others = {comparison.column for comparison in where.comparisons(condition)}
-        if others:
-            raise StudyError(
-                "a condition in I() is about one column; join two as I(a > 1):I(b > 1)"
-            )
-        self.named[column] = None
+        column = next(where.comparisons(condition)).column
         return Variable(f"I({condition})", column, condition=condition)
 
+    def cut(self, inner: Expression) -> Variable:
+        """As in R a band holds its upper end, unless right=FALSE. The outer two have no limit."""
+        self.keyword("breaks")
+        points, right = self.tokens.sequence(lambda: where.value(self.tokens)), True
+        if self.tokens.accept(","):
+            self.tokens.expect("right"), self.tokens.expect("=")
+            right = self.tokens.expect("true", "false") == "true"
+        above = tuple(where.compare(inner, ">" if right else ">=", point) for point in points)
+        if len(kinds := {point.kind for point in points}) > 1 or "text" in kinds:
+            raise StudyError("the points of cut() are all numbers, or all dates that exist")
+        order = [p.period[0].timestamp() if p.period else float(p.text) for p in points]
+        if len(points) > MAX_KNOTS or order != sorted(set(order)):
+            raise StudyError(f"cut() needs up to {MAX_KNOTS} ascending points, as in [40, 65]")
+        ends = pairwise(["-Inf", *(point.text for point in points), "Inf"])
+        bands = tuple(f"({low},{high}]" if right else f"[{low},{high})" for low, high in ends)
+        condition = where.Junction("and", above)
+        return Variable(f"cut({inner.label})", inner.column, condition=condition, bands=bands)
+
     def factor(self, function: str) -> Variable:
-        column = self.column()
+        column = arithmetic.column(self.tokens)
         chosen = self.factors.setdefault(column, None)
         if self.tokens.accept(","):
             self.keyword("ref")
@@ -223,38 +224,6 @@ class _Parser:
             raise StudyError(f"a spline needs 2 to {MAX_KNOTS} ascending knots, boundary included")
         return Basis(kind, degree, knots)
 
-    def arithmetic(self) -> Variable:
-        """One column and constants. With the column first, precedence is left to right."""
-        if self.tokens.accept("("):
-            with self.tokens.nested():
-                inner = self.arithmetic()
-            value = Variable(f"({inner.label})", inner.column, inner.steps)
-        else:
-            value = self.operand()
-        if self.tokens.accept("^", "**"):
-            value = self.apply(value, "^")
-            if abs(value.steps[-1][1]) > MAX_POWER:
-                raise StudyError(f"a power lies between -{MAX_POWER} and {MAX_POWER}")
-        for signs in ("*", "/"), ("+", "-"):
-            while sign := self.tokens.accept(*signs):
-                value = self.apply(value, sign)
-        return value
 
-    def apply(self, value: Variable, sign: str) -> Variable:
-        number = self.tokens.number()
-        return _extend(value, f"{value.label}{sign}{label(number)}", (sign, number))
-
-    def operand(self) -> Variable:
-        if not self.calls(*FUNCTIONS):
-            column = self.column()
-            return Variable(column, column)
-        name, _ = self.tokens.take().text, self.tokens.take()
-        with self.tokens.nested():
-            inner = self.arithmetic()
-        return _extend(inner, f"{name}({inner.label})", (name, 0))
-
-
-def _extend(value: Variable, text: str, step: Step) -> Variable:
-    if len(value.steps) == MAX_STEPS:
-        raise StudyError(f"a column is transformed more than {MAX_STEPS} times over")
-    return Variable(text, value.column, (*value.steps, step))
+def _variable(expression: Expression) -> Variable:
+    return Variable(expression.label, expression.column, expression.steps)

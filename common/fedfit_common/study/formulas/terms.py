@@ -1,32 +1,13 @@
-"""What a formula is parsed into, and the fixed list of transforms."""
+"""What a formula is parsed into."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from fedfit_common.schema import Array
-from fedfit_common.study.formulas.where import Condition
-
-FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "log": np.log,
-    "log2": np.log2,
-    "log10": np.log10,
-    "log1p": np.log1p,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-}
-OPERATORS: dict[str, Callable[[Array, float], Array]] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    "^": np.power,
-}
-
-type Step = tuple[str, float]
-"""A key of FUNCTIONS, or a key of OPERATORS and its right-hand side."""
+from fedfit_common.study.formulas.arithmetic import Expression
+from fedfit_common.study.formulas.where import Condition, comparisons
 
 
 @dataclass(frozen=True)
@@ -69,15 +50,20 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Variable:
-    """One column, as it is or transformed."""
+class Variable(Expression):
+    """A column, as it is or derived from several."""
 
-    label: str
-    column: str
-    steps: tuple[Step, ...] = ()
     basis: Basis | None = None
     condition: Condition | None = None
-    """Makes it an indicator: 1 where the column meets this, and else 0."""
+    """Makes it an indicator: 1 where a row meets this, and else 0."""
+    bands: tuple[str, ...] = ()
+    """The levels of cut(). A row's is the number of the condition's comparisons that it meets."""
+
+    @property
+    def columns(self) -> list[str]:
+        if self.condition is None:
+            return super().columns
+        return list(dict.fromkeys(c for one in comparisons(self.condition) for c in one.columns))
 
     @property
     def transformed(self) -> bool:
@@ -88,13 +74,6 @@ class Variable:
         if self.basis is None:
             return [self.label]
         return [f"{self.label}[{index + 1}]" for index in range(self.basis.width)]
-
-    def expand(self, x: Array) -> list[Array]:
-        """A vector for each of `names`. Not finite where a transform is undefined."""
-        with np.errstate(all="ignore"):
-            for name, operand in self.steps:
-                x = FUNCTIONS[name](x) if name in FUNCTIONS else OPERATORS[name](x, operand)
-            return [x] if self.basis is None else self.basis.expand(x)
 
 
 SITE = Variable("site", "")
@@ -130,5 +109,5 @@ class Formula:
 
     @property
     def indicators(self) -> list[Variable]:
-        """The comparisons inside I(), on either side."""
+        """The variables that comparisons derive, in I() or cut() and on either side."""
         return [variable for variable in self.parts if variable.condition]

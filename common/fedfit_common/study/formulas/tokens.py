@@ -38,6 +38,8 @@ class Tokens:
             if (kind := match.lastgroup)
         ] + [Token("end", "", len(text))] * 2
         self._index = self.depth = 0
+        self.named: dict[str, None] = {}
+        """The columns that have been read."""
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[self._index + ahead]
@@ -53,11 +55,15 @@ class Tokens:
             return self.take().text.lower()
         return None
 
-    def encloses(self, *words: str) -> bool:
-        """Whether one of these signs or keywords lies in the bracket that has just been opened."""
-        depth, ahead = 1, 0
+    def calls(self, *names: str) -> bool:
+        kind, text, _ = self.peek()
+        return kind == "name" and text in names and self.peek(1)[:2] == ("sign", "(")
+
+    def encloses(self, *words: str, skip: int = 0) -> bool:
+        """Whether one of these signs or keywords lies in the bracket that is open after `skip`."""
+        depth, ahead = 1, skip
         while depth and (token := self.peek(ahead)).kind != "end":
-            if token.kind in ("sign", "name") and token.text.lower() in words and ahead:
+            if token.kind in ("sign", "name") and token.text.lower() in words and ahead > skip:
                 return True
             depth += (token[:2] == ("sign", "(")) - (token[:2] == ("sign", ")"))
             ahead += 1
@@ -90,7 +96,8 @@ class Tokens:
     def column(self) -> str:
         if self.peek().kind not in ("name", "quoted"):
             self.fail("a column name")
-        return clean(self.take().text)
+        self.named[name := clean(self.take().text)] = None
+        return name
 
     def number(self) -> float:
         return float(self.numeral())

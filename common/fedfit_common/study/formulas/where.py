@@ -1,4 +1,4 @@
-"""Conditions, in `where` and in I(): comparisons with constants, joined by `and` and `or`."""
+"""Conditions, in `where` and in I(): comparisons, joined by `and` and `or`."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from typing import Literal
 from fedfit_common import dates
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import canonical, is_number, label, whole
+from fedfit_common.study.formulas import arithmetic
+from fedfit_common.study.formulas.arithmetic import Constant, Expression
 from fedfit_common.study.formulas.tokens import Tokens, quote
 
 MAX_COMPARISONS = 200
@@ -48,13 +50,19 @@ class Comparison:
     operator: str
     """`in`, `not in`, or an order: <, <=, > or >=."""
     values: tuple[Value, ...]
+    sides: tuple[Expression, ...] = ()
+    """Unless it compares a plain column with constants: its left, and any right but `values`."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column, *(column for side in self.sides for column in side.columns)]
 
     def __str__(self) -> str:
-        values = [*map(str, self.values)]
-        if len(values) > 1:
-            return f"{quote(self.column)} {self.operator} [{', '.join(values)}]"
+        left, *right = [side.label for side in self.sides] or [quote(self.column)]
+        if len(right := right or [*map(str, self.values)]) > 1:
+            return f"{left} {self.operator} [{', '.join(right)}]"
         sign = {"in": "==", "not in": "!="}.get(self.operator, self.operator)
-        return f"{quote(self.column)} {sign} {values[0]}"
+        return f"{left} {sign} {right[0]}"
 
 
 @dataclass(frozen=True)
@@ -99,24 +107,48 @@ def read(tokens: Tokens, word: Literal["and", "or"] = "or") -> Condition:
     return Junction(word, tuple(parts)) if len(parts) > 1 else parts[0]
 
 
+def compare(left: Expression, operator: str, *values: Value) -> Comparison:
+    if left.steps and any(constant.kind != "number" for constant in values):
+        raise StudyError(f"{left.label[:40]} is a number, so compare it with numbers")
+    # A day that does not exist is refused only once it is used, so that stored studies open.
+    is_label = values[0].kind == "text" and not re.match(r"\d{4}-\d\d-\d\d", values[0].text)
+    if is_label and not operator.endswith("in"):
+        raise StudyError(f"{operator} compares numbers, or dates such as '2024-12-31'")
+    return Comparison(left.column, operator, values, (left,) if left.steps else ())
+
+
 def _comparison(tokens: Tokens) -> Condition:
-    if tokens.accept("("):
+    if tokens.peek()[:2] == ("sign", "(") and tokens.encloses(*OPERATORS, skip=1):
+        tokens.take()
         with tokens.nested():
             return read(tokens)
-    column = tokens.column()
+    left = arithmetic.read(tokens)
     operator = tokens.accept(*OPERATORS)
     operator = operator or tokens.fail("one of ==, !=, <, <=, >, >=, `in` and `not in`")
     if operator == "not":
         operator = f"not {tokens.expect('in')}"
     if operator.endswith("in"):
-        return Comparison(column, operator, tokens.sequence(lambda: value(tokens)))
+        return compare(left, operator, *tokens.sequence(lambda: value(tokens)))
     operator = {"=": "in", "==": "in", "!=": "not in"}.get(operator, operator)
-    constant = value(tokens)
-    # A day that does not exist is refused only once it is used, so that stored studies open.
-    is_label = constant.kind == "text" and not re.match(r"\d{4}-\d\d-\d\d", constant.text)
-    if is_label and not operator.endswith("in"):
-        raise StudyError(f"{operator} compares numbers, or dates such as '2024-12-31'")
-    return Comparison(column, operator, (constant,))
+    if _is_value(tokens):
+        return compare(left, operator, value(tokens))
+    if isinstance(right := arithmetic.operand(tokens), Constant):
+        return compare(left, operator, Value(label(right.value), quoted=False))
+    if operator.endswith("in") and not (left.steps or right.steps):
+        raise StudyError(
+            f"expected a number, or a label in 'quotes', but found {right.label[:40]!r}. "
+            "Two columns are equal where a - b == 0"
+        )
+    return Comparison(left.column, operator, (), (left, right))
+
+
+def _is_value(tokens: Tokens) -> bool:
+    """Whether a lone constant comes next, whose spelling may matter."""
+    signed = tokens.peek()[:2] in (("sign", "-"), ("sign", "+"))
+    kind, text, _ = tokens.peek(signed)
+    if kind == "number":
+        return tokens.peek(signed + 1).text not in ("+", "-", "*", "/", "^", "**")
+    return kind in ("text", "end") or (kind == "name" and text.lower() in ("true", "false"))
 
 
 def value(tokens: Tokens) -> Value:

@@ -11,7 +11,6 @@ from fedfit_common.families import FAMILIES
 from fedfit_common.labels import fold, listing
 from fedfit_common.service.web.sessions import text, texts
 from fedfit_common.study.definition import Study
-from fedfit_common.study.formulas import where
 
 # Left empty, each keeps the study's default. Pydantic turns the text into numbers.
 _PLAIN = ("name", "dataset", "where", "missing", "holdout", "penalty", "alpha", "method")
@@ -72,7 +71,7 @@ def _unsuited(study: Study, offers: Mapping[str, Mapping[str, str]]) -> Iterator
             yield "penalty", str(error)
     named = {
         "formula" if study.formula else "columns": study.variables(),
-        "where": [comparison.column for comparison in where.comparisons(study.condition)],
+        "where": study.criteria,
     }
     offered = {site: set(map(fold, offers.get(site, ()))) for site in study.sites or ()}
     for field, columns in named.items():
