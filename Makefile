@@ -8,7 +8,7 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --only-binary :all:
 EVERYTHING := --editable ".[postgres,dask,experiments]" --group dev
 
-.PHONY: demo test test-all lint benchmark constraints
+.PHONY: demo test test-all lint docs benchmark constraints
 
 demo: .venv/product
 	$(BIN)/fedfit demo
@@ -24,6 +24,9 @@ lint: .venv/tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/product
+	$(BIN)/python docs/generate.py
 
 benchmark: .venv/tools .venv-peers/peers
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -37,8 +37,8 @@ def follow(tmp_path, monkeypatch):
     return run
 
 
-def test_the_quantile_tutorial(follow):
-    table = follow("tutorial-quantiles.md")["table"]
+def test_the_quickstart(follow):
+    table = follow("analyst/quickstart.md")["table"]
     truth = json.loads(Path("example/truth.json").read_text())["stays"]
     for (quantile, term), row in table.iterrows():
         assert abs(row.estimate - truth[str(quantile)][term]) < 4 * row.std_error
@@ -46,7 +46,7 @@ def test_the_quantile_tutorial(follow):
 
 
 def test_the_matrix_tutorial(follow):
-    names = follow("tutorial-matrices.md")
+    names = follow("analyst/matrices.md")
     together, alone = (
         np.linalg.norm(names[n].coef - names["truth"]) for n in ("together", "alone")
     )
@@ -56,8 +56,15 @@ def test_the_matrix_tutorial(follow):
     assert pd.read_csv("predictions.csv").shape == (150, 2)
 
 
+def test_the_logistic_and_poisson_page(follow):
+    ratios = follow("analyst/logistic-and-poisson.md")["ratios"]
+    male = ratios.loc["sex[T.male]"]  # the generated conditions do not depend on sex
+    assert male.ratio_lower < 1 < male.ratio_upper
+    assert json.loads(Path("ten-days.json").read_text())["estimates"][0]["converged"]
+
+
 def test_the_python_page(follow):
-    assert follow("python.md")["search"].best_estimator_[-1].converged_
+    assert follow("analyst/python.md")["search"].best_estimator_[-1].converged_
 
 
 def test_the_readme(follow):
