@@ -4,6 +4,7 @@ from typing import Any
 
 from fedfit_client.data.design import Design
 from fedfit_client.statistics.base import Statistic
+from fedfit_client.statistics.dispersion import DispersionSums
 from fedfit_client.statistics.errors import ErrorSums
 from fedfit_client.statistics.gradient import GradientSums
 from fedfit_client.statistics.hessian import CovarianceSums, HessianSums
@@ -19,6 +20,7 @@ _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
     "hessian": HessianSums,
     "covariances": CovarianceSums,
     "tails": TailSums,
+    "dispersion": DispersionSums,
     "scores": ScoreSums,
     "influence": InfluenceSums,
     "lattice": LatticeSums,

@@ -8,11 +8,12 @@ from fedfit_common.families.base import Family
 from fedfit_common.families.binomial import Binomial
 from fedfit_common.families.huber import Huber
 from fedfit_common.families.loss import Loss
+from fedfit_common.families.negative_binomial import NegativeBinomial
 from fedfit_common.families.poisson import Poisson
 from fedfit_common.families.quantile import Quantile
 from fedfit_common.families.squared import Squared
 
-type AnyFamily = Huber | Quantile | Squared | Binomial | Poisson
+type AnyFamily = Huber | Quantile | Squared | Binomial | Poisson | NegativeBinomial
 type Tagged = Annotated[AnyFamily, Field(discriminator="kind")]
 
 FAMILIES: dict[str, type[Family]] = {

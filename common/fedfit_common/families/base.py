@@ -39,6 +39,8 @@ class Family(Schema):
     """Whether a fit has `statistics`."""
     may_diverge: ClassVar[bool] = False
     """Whether the loss can go on falling as coefficients grow without bound."""
+    dispersed: ClassVar[bool] = False
+    """Whether it has a field `dispersion`, to be fitted with the coefficients."""
 
     # Row by row, at the sites
 
@@ -58,6 +60,10 @@ class Family(Schema):
         """The measures of fit that add over rows."""
         size = np.abs(y - self.mean(eta))
         return {"absolute": size, "squared": size * size}
+
+    def dispersion_slope(self, y: Array, eta: Array) -> Array:
+        """The derivative of the whole loss in any dispersion."""
+        return np.zeros_like(y)
 
     def check(self, y: Array) -> None:
         """Raises DataError for a response that the family does not take."""
@@ -92,6 +98,9 @@ class Family(Schema):
         return math.inf
 
     def at_width(self, width: float) -> Self:
+        return self
+
+    def at_dispersion(self, dispersion: float | None) -> Self:
         return self
 
     def choose_width(self, residuals: Residuals | None) -> Width:

@@ -1,4 +1,4 @@
-"""The families whose loss is a negative log-likelihood with a known dispersion."""
+"""The families whose loss is a negative log-likelihood of each row."""
 
 import math
 from abc import abstractmethod
@@ -9,7 +9,7 @@ from fedfit_common.schema import Array
 
 
 class Likelihood(Family):
-    """With its canonical link, so that a row's score is y less its mean."""
+    """Unless it says otherwise its link is canonical, so that a score is y less the mean."""
 
     key = "family"
     scaled = False

@@ -9,7 +9,7 @@ from fedfit_common.errors import DataError
 from fedfit_common.families.likelihood import Likelihood
 from fedfit_common.schema import Array
 
-_FARTHEST = 45
+FARTHEST = 45
 """A log mean beyond any count. Past it the loss goes on straight, so that nothing overflows."""
 
 
@@ -25,7 +25,7 @@ class Poisson(Likelihood):
 
     def check(self, y: Array) -> None:
         if y.min(initial=0) < 0 or y.max(initial=0) > 1e18:
-            raise DataError("a Poisson response must be a count from 0 to 1e18")
+            raise DataError("the response must be a count from 0 to 1e18")
 
     def start(self, mean: float) -> float:
         if mean <= 0:
@@ -33,13 +33,13 @@ class Poisson(Likelihood):
         return math.log(mean)
 
     def mean(self, eta: Array) -> Array:
-        return np.exp(eta.clip(-700, _FARTHEST))
+        return np.exp(eta.clip(-700, FARTHEST))
 
     def curvature(self, y: Array, eta: Array) -> Array:
         return self.mean(eta)
 
     def value(self, y: Array, eta: Array, score: Array) -> Array:
-        return np.asarray((y - score) * (1 + np.maximum(eta - _FARTHEST, 0)) - y * eta)
+        return np.asarray((y - score) * (1 + np.maximum(eta - FARTHEST, 0)) - y * eta)
 
     def saturated(self, y: Array) -> tuple[Array, Array]:
         from scipy.special import gammaln, xlogy  # slow to import

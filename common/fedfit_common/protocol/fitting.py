@@ -102,6 +102,13 @@ class Tails(DesignQuestion):
     thresholds: Array
 
 
+class Dispersion(DesignQuestion):
+    """Sums: the `slope` of the loss in its dispersion."""
+
+    kind: Literal["dispersion"] = "dispersion"
+    at: Point
+
+
 class Scores(DesignQuestion):
     """Sums: `scores`, the upper triangle of ss' for s = score·z added up within each patient,
     and the number of `clusters`. Without patients each row is its own cluster.
@@ -143,5 +150,14 @@ class Errors(DesignQuestion):
 
 
 type FittingQuestion = (
-    Spread | Gradient | Hessian | Covariances | Tails | Scores | Influence | Lattice | Errors
+    Spread
+    | Gradient
+    | Hessian
+    | Covariances
+    | Tails
+    | Dispersion
+    | Scores
+    | Influence
+    | Lattice
+    | Errors
 )

@@ -17,7 +17,11 @@ def score(
     federation.phase = "inference"
     points = [
         # Errors do not depend on the loss's width.
-        Point(loss=cast(Tagged, family.at_width(1)), coef=e.coef, intercept=e.intercept)
+        Point(
+            loss=cast(Tagged, family.at_width(1).at_dispersion(e.dispersion)),
+            coef=e.coef,
+            intercept=e.intercept,
+        )
         for family, e in zip(study.families, estimates, strict=True)
     ]
     for omit, withheld in (((), "RMSE"), (("squared",), "MAE or loss")):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -94,7 +95,7 @@ def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any
     return {
         **estimate.model_dump(mode="json", exclude={"intercept", "coef", "inference"}),
         "rank": result.rank(estimate),
-        "statistics": estimate.statistics,
+        "statistics": {k: v if math.isfinite(v) else None for k, v in estimate.statistics.items()},
         "coefficients": {row.term: row.estimate for row in rows},
         "inference": [_fields(result, row) for row in rows if row.std_error is not None],
         "joint_tests": [test._asdict() for test in joint_tests(result, estimate)],

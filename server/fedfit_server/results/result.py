@@ -75,6 +75,8 @@ class Estimate(Schema):
     quantile: float | None = None
     threshold: float | None = None
     bandwidth: float | None = None
+    dispersion: float | None = None
+    """Of a negative binomial fit: 1/theta."""
     alpha: float | None = None
     scale: float | None = None
     """Robust scale of the residuals, where a setting was derived from it."""
@@ -86,9 +88,13 @@ class Estimate(Schema):
 
     @property
     def statistics(self) -> dict[str, float]:
-        """Of an unpenalised fit, such as its AIC."""
-        inference = self.inference
-        return {} if inference is None or inference.conditional else inference.statistics
+        """Its parameters of spread and, of an unpenalised fit, measures such as the AIC."""
+        inference, spread = self.inference, {}
+        if self.dispersion is not None:
+            spread["theta"] = 1 / self.dispersion if self.dispersion else math.inf
+        return (
+            spread if inference is None or inference.conditional else inference.statistics | spread
+        )
 
 
 class _Header(BaseModel):

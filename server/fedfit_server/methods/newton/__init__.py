@@ -19,7 +19,7 @@ from fedfit_common import families
 from fedfit_common.errors import StudyError
 from fedfit_common.labels import listing
 from fedfit_server.federation.federation import ROW_RULES, Federation, both, together
-from fedfit_server.methods.newton import tuning
+from fedfit_server.methods.newton import dispersion, tuning
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.curvature import WorkingSet
@@ -42,6 +42,7 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
 
     courses = _run(federation, problem, notes, stages)
     estimates = [course.estimate() for course in courses]
+    notes += dispersion.notes(estimates[0])
     if sandwich is None:
         return estimates
 

@@ -8,7 +8,7 @@ from fedfit_common.protocol.fitting import Tails
 from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
-from fedfit_server.methods.newton import separation
+from fedfit_server.methods.newton import dispersion, separation
 from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
@@ -83,6 +83,7 @@ class Course:
                 descent.scale = max(descent.scale, min(width.value, problem.spread))
             sharp = descent.wants_hessian(self.loss, slow=True)
             yield from descent.visit(theta, self.loss, sharp=sharp)
+            yield from self._disperse(None, 1e-4)  # alpha goes by the size of the scores
         while width.widen(descent.weight, descent.scale):
             yield from descent.visit(descent.theta, self.loss)
         self.weight = descent.weight
@@ -122,17 +123,27 @@ class Course:
         if self.reason:
             self.theta = descent.theta
             return
+        dispersed = yield from self._disperse(self.penalty(), tol)
         proposal = yield from descent.converge(self.penalty(), tol, limit)
         if width.tied:  # the last stage may have cleared that
             width.review(descent.weight)
         self.theta = descent.theta
-        if proposal.settled(tol) and width.value <= width.goal:
+        if proposal.settled(tol) and dispersed and width.value <= width.goal:
             self.theta = proposal.target
         else:
             self.reason = (
                 f"Stopped after {descent.rounds} fitting round{'s' * (descent.rounds != 1)}, "
                 "short of the optimum. Raise max_rounds."
             )
+
+    def _disperse(self, penalty: Penalty | None, tol: float) -> Dialogue[bool]:
+        """Fit any dispersion, and say whether it settled."""
+        if not self.family.dispersed:
+            return True
+        limit = self.problem.study.max_rounds or MAX_ROUNDS
+        settled = yield from dispersion.settle(self.descent, penalty, tol, limit)
+        self.family = self.descent.loss
+        return settled
 
     def _stage_tolerance(self) -> float:
         """A narrow kernel's curvature holds over one width only, and so does the surrogate's
@@ -154,5 +165,7 @@ class Course:
             alpha=self.alpha if self.problem.penalty else None,
             scale=self.residuals.scale if self.residuals and self.family.scaled else None,
             tuning=self.tuning,
-            **self.family.at_width(self.width.reported).model_dump(exclude={"kind"}),
+            **self.family.at_width(self.width.reported).model_dump(
+                include={*Estimate.model_fields}
+            ),
         )
