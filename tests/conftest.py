@@ -1,8 +1,12 @@
 import os
+import shutil
 
 import pytest
 
-from tests.support import Services
+from tests.support import PATIENCE, Services
+
+CHROMIUM = shutil.which("chromium")
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 # Tests run beside each other, so more threads would only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -18,3 +22,40 @@ def services(tmp_path):
 def module_services(tmp_path_factory):
     with Services(tmp_path_factory.mktemp("services")) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("chromium is not on PATH")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=1000 * PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[LOOPBACK_ONLY])
+
+
+@pytest.fixture
+def visit(browser, services):
+    """Opens a page. A console error, a dialog or a foreign host fails the test.
+
+    Asks for `services` so that pages are closed before their server stops.
+    """
+    faults = []
+
+    def open_page(url, **options):
+        own = ("/".join(url.split("/")[:3]) + "/", "data:")
+        context = browser.new_context(reduced_motion="reduce", **options)
+        context.set_default_timeout(1000 * PATIENCE)
+        context.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
+        page = context.new_page()
+        page.on("console", lambda entry: entry.type == "error" and faults.append(entry.text))
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(url)
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert faults == []

@@ -1,4 +1,4 @@
-"""`fedfit site serve`, `audit` and `token`."""
+"""`fedfit site serve`, `page`, `audit` and `token`."""
 
 import json
 from collections import deque
@@ -55,6 +55,10 @@ def serve(
     insecure: Annotated[
         bool | None, typer.Option("--insecure", help="Allow plain HTTP beyond this machine.")
     ] = None,
+    page: Annotated[
+        bool | None, typer.Option(help="The steward's page, on 127.0.0.1. [default: on]")
+    ] = None,
+    page_port: Annotated[int | None, typer.Option(help="[default: any free one]")] = None,
 ) -> None:
     """Serve sums over a file's rows, under the steward's policy.
 
@@ -65,6 +69,20 @@ def serve(
     from fedfit_client.service.startup import run
 
     run(settings)
+
+
+def page(state: StateOption = None, config: ConfigOption = None) -> None:
+    """Print a link that signs you in to the running site's page, once."""
+    from fedfit_client.service.credentials import LINK_MINUTES
+    from fedfit_common.errors import SettingsError
+    from fedfit_common.service.files import in_use
+
+    with _credentials(config, state) as credentials:
+        if not in_use(site_settings(config, state=state).state):
+            raise SettingsError("the site is not running: start it with `fedfit site serve`")
+        link = credentials.new_link()
+    typer.echo(f"Open this in a browser on this machine, within {LINK_MINUTES} minutes:", err=True)
+    print(link)
 
 
 def audit(

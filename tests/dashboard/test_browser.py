@@ -2,57 +2,21 @@
 
 import csv
 import shlex
-import shutil
 import socket
 import threading
 
 import pandas as pd
 import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from fedfit_server.results.result import Result
 from tests.dashboard.federation import FORMULA, HOSTILE, SCRIPT, Federation, table
-from tests.support import PATIENCE, TOKEN, wait_until
+from tests.support import TOKEN, wait_until
 
-CHROMIUM = shutil.which("chromium")
-LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 POLICY = 'columns = "all"\n[standing_rule]\n'
 
-pytestmark = [
-    pytest.mark.browser,
-    pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH"),
-]
-expect.set_options(timeout=1000 * PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[LOOPBACK_ONLY])
-
-
-@pytest.fixture
-def visit(browser, services):
-    """Asks for `services` so that pages are closed before their server stops."""
-    faults = []
-
-    def open_page(url, **options):
-        own = ("/".join(url.split("/")[:3]) + "/", "data:")
-        context = browser.new_context(reduced_motion="reduce", **options)
-        context.set_default_timeout(1000 * PATIENCE)
-        context.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
-        page = context.new_page()
-        page.on("console", lambda entry: entry.type == "error" and faults.append(entry.text))
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.goto(url)
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert faults == []
+pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ _SUMS = (
     "(Table 1), also for this site alone; and in each round of a fit, sums over all rows of the "
     "columns and their products, weighted by how well a trial model fits each row."
 )
+_REST = "the other columns"
 _NO_ROW = "No row, minimum or maximum."
 _MASKED = "where three sites or more mask them, the server sees only totals over the sites."
 _TRACED = "the server can tell this site's sums apart, so they must pass its guards alone."
@@ -35,6 +36,7 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
     lines = {
         "Name": study.name,
         "Data set": proposal.dataset,
+        "Asks": _question(study),
         "Model": _model(study, bool(proposal.columns)),
         "Method": study.method if study.method != "newton" else "",
         "Columns": ", ".join(proposal.columns),
@@ -48,6 +50,15 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
         "If exact": EXACT,
     }
     return [(heading, text) for heading, text in lines.items() if text]
+
+
+def _question(study: Study) -> str:
+    """The formula, for a steward who does not read formulas."""
+    formula = study.terms((_REST,))
+    if not (formula and formula.variables):
+        return ""
+    causes = dict.fromkeys(variable.column or "the site" for variable in formula.variables)
+    return f"how {formula.response.label} depends on {', '.join(causes)}"
 
 
 def _model(study: Study, has_columns: bool) -> str:

@@ -3,7 +3,7 @@
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ from fedfit_common.service.bearer import digest, new_token
 from fedfit_common.service.files import write_private
 
 SERVER_LABEL = "server"
+LINK_MINUTES = 15
 
 
 class Token(BaseModel):
@@ -39,6 +40,10 @@ class Stored(BaseModel):
     enrolment: Enrolment | None = None
     applying: Enrolment | None = None
     """Written before the server is asked, so that a lost answer does not waste the invitation."""
+    page: str | None = None
+    """Where the steward's page was put at the last start."""
+    link: Token | None = None
+    """The one sign-in link to that page. It is no token for the API."""
 
 
 class Credentials:
@@ -90,3 +95,22 @@ class Credentials:
             if not stored.tokens.pop(label, None):
                 raise SettingsError(f"there is no token called {label}")
             self._audit.append("token revoked", label=label)
+
+    def new_link(self) -> str:
+        """Its secret follows the #, which a browser sends to no log."""
+        token = new_token("steward")
+        with self.edit() as stored:
+            if not stored.page:
+                raise SettingsError("this site was started with its page off: drop --no-page")
+            stored.link = Token(sha256=digest(token))
+        return f"{stored.page}/login#token={token}"
+
+    def redeem_link(self, token: str) -> bool:
+        """Once, and only soon after it was made."""
+        with self.edit() as stored:
+            oldest = datetime.now(UTC) - timedelta(minutes=LINK_MINUTES)
+            if not (link := stored.link) or link.sha256 != digest(token) or link.created < oldest:
+                return False
+            stored.link = None
+            self._audit.append("signed in")
+        return True

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -34,6 +35,9 @@ class SiteSettings(ServiceSettings):
     invitation_file: Path | None = Field(None, description="Holds the code. The site waits for it.")
     url: str | None = Field(None, description="Where the server reaches it. Else it dials out.")
 
+    page: bool = Field(True, description="Serve the steward's page, always on 127.0.0.1.")
+    page_port: int = Field(0, ge=0, le=65535, description="0 is any free one.")
+
     max_body_mb: int = Field(32, ge=1, le=1024, description="The largest request.")
     max_rate: float = Field(2000, gt=0, description="Requests a second.")
     threads: int | None = Field(None, ge=1, description="For each sum. By default by data size.")
@@ -42,6 +46,10 @@ class SiteSettings(ServiceSettings):
     @property
     def max_body_bytes(self) -> int:
         return self.max_body_mb * 2**20
+
+    @property
+    def page_command(self) -> str:
+        return f"fedfit site page --state {shlex.quote(str(self.state.absolute()))}"
 
     @classmethod
     def load(cls, file: Path | None = None, **flags: Any) -> Self:

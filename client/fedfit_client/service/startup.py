@@ -20,6 +20,7 @@ from fedfit_client.service.app import create_app
 from fedfit_client.service.credentials import Credentials
 from fedfit_client.service.dialler import dial
 from fedfit_client.service.enrolment import enrol
+from fedfit_client.service.page.hosting import Page
 from fedfit_client.service.reloading import Sources
 from fedfit_client.service.responder import Responder
 from fedfit_client.service.settings import HOME, SiteSettings, site_folders
@@ -51,6 +52,9 @@ def run(settings: SiteSettings) -> None:
         stack.enter_context(sole_use(settings.state))
         credentials = Credentials(settings.state, audit)
         listener = stack.enter_context(listen(_with_port(settings, credentials)))
+        page = Page(settings, credentials) if settings.page else None
+        with credentials.edit() as stored:
+            stored.page, stored.link = page.url if page else None, None
         enrolment = enrol(settings, credentials, audit)
         if not (settings.token or enrolment or credentials.read().tokens):
             _hand_over(credentials.create("first"), settings.state)
@@ -80,6 +84,8 @@ def run(settings: SiteSettings) -> None:
             head = audit.append("stopped")
             log.info("audit log closed", extra={"entries": head.number, "hash": head.hash})
 
+        if page:
+            page.open(name, policy)
         threadpool_limits(settings.threads or (1 if _small(settings.data.values()) else None))
         serve(create_app(responder, accepts, settings.max_body_bytes, lifespan), settings, listener)
 

@@ -49,3 +49,11 @@ def sole_use(state: Path) -> Iterator[None]:
         except BlockingIOError:
             raise SettingsError(f"another service is using {state}: give --state") from None
         yield
+
+
+def in_use(state: Path) -> bool:
+    try:
+        with sole_use(state):
+            return False
+    except SettingsError:
+        return True

@@ -7,6 +7,7 @@ import socket
 import ssl
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import uvicorn
 from pydantic.warnings import UnsupportedFieldAttributeWarning
@@ -66,18 +67,10 @@ def listen(settings: ServiceSettings) -> socket.socket:
         raise SettingsError(f"cannot listen on {settings.origin()}: {cause} (see --port)") from None
 
 
-def serve(
-    app: ASGIApp,
-    settings: ServiceSettings,
-    listener: socket.socket,
-    on_stop: Callable[[], None] | None = None,
-) -> None:
-    """`on_stop` runs in the event loop when shutdown begins, to end what would hold it up."""
-    config = uvicorn.Config(
+def configure(app: ASGIApp, **options: Any) -> uvicorn.Config:
+    return uvicorn.Config(
         app,
         http=_Http,
-        ssl_certfile=settings.tls_cert,
-        ssl_keyfile=settings.tls_key,
         ws_max_size=MAX_REPLY_BYTES,
         ws_per_message_deflate=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
@@ -85,7 +78,18 @@ def serve(
         log_config=None,
         access_log=False,
         server_header=False,
+        **options,
     )
+
+
+def serve(
+    app: ASGIApp,
+    settings: ServiceSettings,
+    listener: socket.socket,
+    on_stop: Callable[[], None] | None = None,
+) -> None:
+    """`on_stop` runs in the event loop when shutdown begins, to end what would hold it up."""
+    config = configure(app, ssl_certfile=settings.tls_cert, ssl_keyfile=settings.tls_key)
     try:
         config.load()
     except ssl.SSLError as error:
