@@ -7,9 +7,10 @@
 #   SITE_SERVER=https://fedfit.example.org
 #   SITE_INVITATION=...    # from the operator; needed for the first start only
 #   SITE_CA=ca.pem         # in that folder; only if the server's certificate is a private one
+#   SITE_NETWORK=host      # for the steward's page: shares this machine's 127.0.0.1 with the site
 #
 #   docker compose -f docker-compose.site.yml up --detach
-#   docker compose -f docker-compose.site.yml exec site fedfit site studies
+#   docker compose -f docker-compose.site.yml exec site fedfit site page    # or: fedfit site studies
 name: fedfit-site
 
 services:
@@ -21,6 +22,8 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     init: true
+    # The page listens on loopback only, which a published port does not reach.
+    network_mode: ${SITE_NETWORK:-bridge}
     command: [fedfit, site, serve]
     environment:
       FEDFIT_SITE_DATA: /data/${SITE_FILE:?the data file's name}

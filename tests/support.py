@@ -152,8 +152,9 @@ class Services:
         """A started site that accepts TOKEN. `policy` is the text of its policy file.
 
         Given --server and --invitation it dials out or, with `rest`, enrols its own address.
+        It has a page only with --page, as that could take a port that is meant for another.
         """
-        env = {"FEDFIT_SITE_TOKEN": TOKEN} | (env or {})
+        env = {"FEDFIT_SITE_TOKEN": TOKEN, "FEDFIT_SITE_PAGE": "false"} | (env or {})
         site = self.add(name, "site", "serve", *arguments, "--name", name, env=env)
         site.arguments += ["--state", site.state]
         if policy is not None:

@@ -31,6 +31,7 @@ from tests.support import TOKEN, environment
 
 SCRIPT = "<img src=x onerror=alert(1)>"
 POLICY = f'columns = ["y", "a", "b", "c", "age", "{SCRIPT}"]'
+DEFAULT = {"FEDFIT_SITE_PAGE": ""}
 
 numbers = count()
 
@@ -41,7 +42,7 @@ def site(module_services):
     frame = pd.DataFrame(table(300, age=ages, surname="Doe")).assign(**{SCRIPT: range(300)})
     frame.to_csv(module_services.folder / "stays.csv", index=False)
     frame.to_csv(module_services.folder / "later.csv", index=False)
-    return module_services.site("north", "stays.csv", "later.csv", policy=POLICY).ready()
+    return module_services.site("north", "stays.csv", "later.csv", "--page", policy=POLICY).ready()
 
 
 def command(site, *arguments):
@@ -223,7 +224,7 @@ def test_the_data_check_says_what_the_command_says_and_why_a_file_is_unreadable(
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
 def test_the_page_stays_on_loopback_and_ends_with_the_site(services, site):
     """Another loopback address stands in for 0.0.0.0: the page does not follow --host."""
-    south = services.site("south", site.folder / "stays.csv", "--host", "127.0.0.2")
+    south = services.site("south", site.folder / "stays.csv", "--host", "127.0.0.2", env=DEFAULT)
     south.url = f"http://127.0.0.2:{south.port}"
     with Browser(south.ready()) as browser:
         assert browser.enters()

@@ -36,7 +36,7 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
     lines = {
         "Name": study.name,
         "Data set": proposal.dataset,
-        "Asks": _question(study),
+        "Question": _question(study),
         "Model": _model(study, bool(proposal.columns)),
         "Method": study.method if study.method != "newton" else "",
         "Columns": ", ".join(proposal.columns),

@@ -138,7 +138,9 @@ class Responder:
             if isinstance(error, DataError):
                 log.warning("%s (`fedfit site check` shows more)", error)
             elif isinstance(error, Pending):
-                self._tell("%s (read `fedfit site studies` first)", error.cause)
+                self._tell(
+                    "%s (first read `fedfit site studies`, or open `fedfit site page`)", error.cause
+                )
             return _failure(error, binary)
         except Exception as error:
             # A library's message may quote a cell, and logs get shipped: keep only type and place.

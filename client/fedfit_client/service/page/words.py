@@ -9,7 +9,7 @@ __all__ = ["EXACT", "STATUS", "explain"]
 TONES = {"waiting": "waiting", "expired": "stopped", "rejected": "failed", "exact": "invited"}
 """The colours of decisions. The others are green."""
 
-DAYS = {"30": "30 days", "90": "90 days", "365": "a year", "0": "as long as needed"}
+DAYS = {"30": "30 days", "90": "90 days", "365": "a year", "0": "an unlimited time"}
 
 EVENTS = {
     "waiting": "A study began to wait for you",
