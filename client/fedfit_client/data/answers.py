@@ -57,6 +57,7 @@ class _Teller:
             minimum=self.limits.min_count,
             few=self.few,
             patterns={} if self.few else self.cohort.census.patterns(self.limits.min_count),
+            groups=self._groups(own_data),
             gaps=+self.cohort.gaps if own_data else {},
             unmet=tuple(self.cohort.census.unmet) if own_data else (),
         )
@@ -79,6 +80,19 @@ class _Teller:
             sums[column] = self._moments(column, values, 0)[:2]
         present, total = zip(*(sums.get(column, (0, 0)) for column in variables), strict=True)
         return {"present": list(present), "total": list(total)}
+
+    def _groups(self, own_data: bool) -> tuple[int, ...]:
+        """So that the server can tell if one of them is also at another site."""
+        random, chosen = self.study.random_intercept, self.cohort
+        if random is None or random.nested or chosen.groups is None:
+            return ()
+        codes = np.unique_counts(chosen.groups[self.usable]).values
+        if own_data:
+            return tuple(codes.tolist())
+        if len(codes) > self.limits.max_levels or not self.table.find(random.column):  # the id
+            return ()
+        sizes = (chosen.size(self.usable & (chosen.groups == code)) for code in codes)
+        return tuple(codes[np.fromiter(sizes, int) >= self.limits.min_count].tolist())
 
     def describe(self, question: Describe) -> TableRelease:
         variables = set(self.study.variables(self.rest))

@@ -22,7 +22,7 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
     for name in formula.named:
         for key in names.keys() & table.find(name):
             names[key] = name
-    taken = {*formula.response.columns, *formula.factors}
+    taken = {*formula.response.columns, *formula.factors, study.group}
     offered = tuple(name for name in names.values() if name not in taken)
     used = set(study.variables(offered))
     return tuple(name for name in offered if name in used)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class Family(Schema):
     """Whether the loss can go on falling as coefficients grow without bound."""
     dispersed: ClassVar[bool] = False
     """Whether it has a field `dispersion`, to be fitted with the coefficients."""
+    integration: ClassVar[Literal["reml", "quadrature"] | None] = None
+    """How a random intercept is integrated out, if it can have one."""
 
     # Row by row, at the sites
 

@@ -21,6 +21,7 @@ class Binomial(Likelihood):
     estimand = "the log odds of the event"
     ratio = "Odds ratio"
     binary = True
+    integration = "quadrature"
 
     kind: Literal["binomial"] = "binomial"
 

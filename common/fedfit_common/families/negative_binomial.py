@@ -17,6 +17,7 @@ class NegativeBinomial(Poisson):
     title = "Negative binomial"
     aim = "a count that varies more than Poisson's"
     dispersed = True
+    integration = None
 
     kind: Literal["negative_binomial"] = "negative_binomial"  # type: ignore[assignment]
     dispersion: float = Field(1, ge=0)

@@ -20,6 +20,7 @@ class Poisson(Likelihood):
     aim = "a count, or a rate with offset(log(time))"
     estimand = "the logarithm of the conditional mean"
     ratio = "Rate ratio"
+    integration = "quadrature"
 
     kind: Literal["poisson"] = "poisson"
 

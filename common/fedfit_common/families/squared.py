@@ -14,6 +14,7 @@ class Squared(Loss):
 
     title = "Least-squares"
     aim = "the mean"
+    integration = "reml"
 
     kind: Literal["squared"] = "squared"
 

@@ -109,6 +109,26 @@ class Dispersion(DesignQuestion):
     at: Point
 
 
+class Intercepts(DesignQuestion):
+    """Sums over groups whose intercepts have this `variance`, on the intercept and `columns`.
+
+    The `gradient` and `hessian` are of the loss with the intercepts integrated out. For a group
+    with curvature weights w, let k = 1/(1 + variance·Σw). There are the `groups`, their
+    `precision` k·Σw, its squares `precision2`, and `between`, the products of k·Σw·z.
+
+    For "reml" the residuals' variance counts as 1, and R is a group's total residual. There are
+    the generalised `squares` of the residuals, `group_squares` of k·R, and `cross`, of k²·R·Σz.
+
+    For "quadrature" there is minus the log-likelihood's `value`, its `slope` and `bend` in the
+    variance, and `cross`, the gradient's slope in it.
+    """
+
+    kind: Literal["reml", "quadrature"]
+    at: Point
+    variance: float = Field(ge=0, le=1e12)
+    columns: Indices | None = None
+
+
 class Scores(DesignQuestion):
     """Sums: `scores`, the upper triangle of ss' for s = score·z added up within each patient,
     and the number of `clusters`. Without patients each row is its own cluster.
@@ -156,6 +176,7 @@ type FittingQuestion = (
     | Covariances
     | Tails
     | Dispersion
+    | Intercepts
     | Scores
     | Influence
     | Lattice

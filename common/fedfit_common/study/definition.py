@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fedfit_common.errors import StudyError
+from fedfit_common.families import FAMILIES
 from fedfit_common.labels import canonical, clean, likeness, listing
 from fedfit_common.schema import Schema
 from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas import parser, where
-from fedfit_common.study.formulas.terms import SITE, Formula
+from fedfit_common.study.formulas.terms import SITE, Formula, Grouping
 from fedfit_common.study.formulas.tokens import MAX_NESTING
 from fedfit_common.study.formulas.where import Comparison, Condition
 from fedfit_common.study.options import Options
@@ -153,6 +154,19 @@ class Study(Options):
             self.check_bounds()
         return self
 
+    @model_validator(mode="after")
+    def _settings_suit_a_random_intercept(self) -> Self:
+        if (random := self.random_intercept) is None:
+            return self
+        if not {"loss", "threshold"} & self.model_fields_set:  # as in R's lmer
+            self.__dict__["loss"] = "squared"
+        if not self.families[0].integration:
+            able = (f'{f.key} = "{name}"' for name, f in FAMILIES.items() if f.integration)
+            raise ValueError(f'{random} needs {" or ".join(able)}, not "{self.kind}"')
+        if self.penalty not in (None, "auto") or self.method != "newton":
+            raise ValueError(f'{random} takes no penalty, and no method but "newton"')
+        return self
+
     def check_bounds(self, rest: tuple[str, ...] = ()) -> None:
         if self.bounds and (wrong := self.bounds.keys() - self.roles(rest).scalable):
             raise StudyError(
@@ -240,7 +254,11 @@ class Study(Options):
     @property
     def group(self) -> str | None:
         """The column whose labels group the rows, or `SITE.column` if each site is one group."""
-        return None
+        return random.column if (random := self.random_intercept) else None
+
+    @property
+    def random_intercept(self) -> Grouping | None:
+        return formula.random if (formula := self.terms()) else None
 
     @property
     def has_model(self) -> bool:

@@ -19,6 +19,7 @@ from fedfit_common.labels import (
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.setup import Survey, Surveyed
 from fedfit_common.study.definition import Study
+from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.plan import Plan
 from fedfit_server.analyses import codings
 from fedfit_server.federation.federation import Federation
@@ -36,6 +37,7 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     surveys, sums = survey(federation, study)
     rest, levels = settle(study, surveys, sums, notes)
     _check_named(study, rest)
+    _check_groups(study, surveys)
     if study.outcome:
         _check_outcome(study.outcome, levels[study.outcome], _labels(surveys, study.outcome))
     fills = {}
@@ -60,6 +62,18 @@ def _check_named(study: Study, rest: tuple[str, ...]) -> None:
         if isinstance(rules, dict) and (idle := sorted(rules.keys() - study.touches(rest))):
             hint = suggestion(idle[0], study.touches(rest)) or "remove it"
             raise StudyError(f"{setting}: the study reads no column {listing(idle)}; {hint}")
+
+
+def _check_groups(study: Study, surveys: Surveys) -> None:
+    first: dict[int, str] = {}
+    for site, found in surveys.items():
+        if shared := first.keys() & found.groups:
+            raise DataError(
+                f"a group of {study.random_intercept} must lie within one site, but sites "
+                f"{first[min(shared)]} and {site} share a label. If it means another group at "
+                f"each site, write (1 | site():{quote(str(study.group))})"
+            )
+        first |= dict.fromkeys(found.groups, site)
 
 
 def _check_outcome(column: str, levels: tuple[str, ...], own: codings.Labels) -> None:

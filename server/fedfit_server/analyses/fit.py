@@ -12,7 +12,7 @@ from fedfit_server.analyses.agreement import agree
 from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.rounds import Round
-from fedfit_server.methods import newton, published
+from fedfit_server.methods import mixed, newton, published
 from fedfit_server.methods.problem import Problem, open_problem
 from fedfit_server.results import export, plots
 from fedfit_server.results.layout import count
@@ -37,6 +37,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
         notes.append(f"Constant in all rows (coefficient 0): {listing(constant)}.")
     method = newton if study.method == "newton" else published
+    method = mixed if study.random_intercept else method
     estimates = method.fit(federation, problem, notes)
     if study.holdout:
         estimates = held_out.score(federation, study, estimates, notes)

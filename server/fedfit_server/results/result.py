@@ -62,6 +62,13 @@ class HeldOut(Schema):
     """The mean, for a likelihood."""
 
 
+class RandomIntercept(Schema):
+    groups: int
+    group_sd: float
+    """On the scale of the linear predictor."""
+    residual_sd: float | None = None
+
+
 class Estimate(Schema):
     """One fitted model, in the user's units. `coef` is flat, matrices in row-major order."""
 
@@ -85,6 +92,7 @@ class Estimate(Schema):
     """Why there are no standard errors, where the study wanted them."""
     tuning: Tuning | None = None
     held_out: HeldOut | None = None
+    random: RandomIntercept | None = None
 
     @property
     def statistics(self) -> dict[str, float]:
@@ -92,6 +100,8 @@ class Estimate(Schema):
         inference, spread = self.inference, {}
         if self.dispersion is not None:
             spread["theta"] = 1 / self.dispersion if self.dispersion else math.inf
+        if self.random:
+            spread |= self.random.model_dump(exclude={"groups"}, exclude_none=True)
         return (
             spread if inference is None or inference.conditional else inference.statistics | spread
         )

@@ -147,6 +147,8 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
             facts[key.capitalize()] = f"{value:.4g} ({origin if value else 'exact check loss'})"
         elif len(result.estimates) == 1:
             facts["Quantile"] = str(value)
+    if estimate.random:
+        facts["Groups"] = f"{estimate.random.groups:,}, each with a random intercept"
     penalty = result.penalty
     if penalty and estimate.alpha is not None:
         origin = "given" if isinstance(study.alpha, float) else "from the data"
@@ -222,6 +224,8 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
         kind = f"sandwich estimates, clustered on {count(inference.clusters, 'patient')}"
     if result.plan.study.covariance == "model":
         kind = "the classical ones, which trust the model and take rows as independent"
+    if estimate.random:
+        kind = "the mixed model's own, with Satterthwaite's degrees of freedom"
     if tests := joint_tests(result, estimate)[:MAX_ROWS]:
         rows = [[t.term, _statistic(t.statistic), str(t.df), _p_value(t.p_value)] for t in tests]
         section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))

@@ -2,7 +2,8 @@
 
 formula     = variable "~" sum
 sum         = summand {("+" | "-") summand}
-summand     = "0" | "1" | "offset(" arithmetic ")" | product
+summand     = "0" | "1" | "offset(" arithmetic ")" | "(1 |" group ")" | product
+group       = "site()" | ["site():"] column
 product     = interaction {("*" | "/") interaction}
 interaction = power {":" power}
 power       = "(" sum ")" ["^" number] | "." ["^" number] | variable
@@ -16,7 +17,7 @@ from typing import Literal
 from fedfit_common.errors import StudyError
 from fedfit_common.study.formulas import arithmetic, where
 from fedfit_common.study.formulas.arithmetic import MAX_POWER, Expression
-from fedfit_common.study.formulas.terms import SITE, Basis, Formula, Term, Variable
+from fedfit_common.study.formulas.terms import SITE, Basis, Formula, Grouping, Term, Variable
 from fedfit_common.study.formulas.tokens import Tokens
 
 MAX_TERMS = 100_000
@@ -25,6 +26,11 @@ MAX_KNOTS = 50
 
 _FACTORS = ("C", "factor", "as.factor")
 _CALLS = ("I", "poly", "bs", "ns", "cut", *_FACTORS, "site")
+
+_ONE_INTERCEPT = (
+    "a formula takes one random intercept, added as (1 | site()), (1 | ward) or "
+    "(1 | site():ward), and no random slope"
+)
 
 
 @lru_cache(maxsize=16)
@@ -41,6 +47,7 @@ class _Parser:
         self.factors: dict[str, str | None] = {}
         self.as_factor: dict[str, Variable] = {}
         self.offsets: dict[Variable, None] = {}
+        self.random: Grouping | None = None
         self.work = 0
 
     def formula(self) -> Formula:
@@ -56,8 +63,17 @@ class _Parser:
             raise StudyError("it has neither a term nor an intercept")
         named, offsets = tuple(self.tokens.named), tuple(self.offsets)
         formula = Formula(
-            response, terms, self.intercept, self.factors, named, self.uses_rest, offsets
+            response,
+            terms,
+            self.intercept,
+            self.factors,
+            named,
+            self.uses_rest,
+            offsets,
+            random=self.random,
         )
+        if self.random and self.random.column in response.columns:
+            raise StudyError(f"the response cannot also be the groups of {self.random}")
         labelled: dict[str, Variable] = {}
         for variable in formula.parts[1:]:
             if len(response.columns) == 1 and response.column in variable.columns:
@@ -79,6 +95,8 @@ class _Parser:
                 self.intercept = (self.tokens.take().text == "1") == (sign == "+")
             elif sign == "+" and self.tokens.calls("offset") and not self.tokens.depth:
                 self.offset()
+            elif sign == "+" and self.tokens.begins("(", "1", "|") and not self.tokens.depth:
+                self.grouping()
             else:
                 for term in self.product():
                     if sign == "+":
@@ -108,6 +126,8 @@ class _Parser:
         if self.tokens.accept("("):
             with self.tokens.nested():
                 terms = self.sum()
+                if self.tokens.accept("|"):
+                    raise StudyError(_ONE_INTERCEPT)
         elif self.tokens.accept("."):
             self.uses_rest = True
             self.spend(len(self.rest))
@@ -178,6 +198,18 @@ class _Parser:
             derived = self.tokens.calls("I")
             inner = self.variable() if derived else _variable(arithmetic.read(self.tokens))
         self.offsets[inner] = None
+
+    def grouping(self) -> None:
+        self.tokens.take(), self.tokens.take(), self.tokens.take()
+        parts: list[str] = []
+        with self.tokens.nested():
+            while not parts or self.tokens.accept(":"):
+                is_site = self.tokens.calls("site")
+                parts.append(self.variable().column if is_site else arithmetic.column(self.tokens))
+            column, *others = {*parts} - {SITE.column} or {SITE.column}
+            if self.random or others or self.tokens.accept("/"):
+                raise StudyError(_ONE_INTERCEPT)
+        self.random = Grouping(column, SITE.column in parts)
 
     def indicator(self) -> Variable:
         condition = where.read(self.tokens)

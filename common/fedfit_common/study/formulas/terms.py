@@ -84,6 +84,18 @@ type Term = tuple[Variable, ...]
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """The groups that each have a random intercept: a column's labels, or the sites."""
+
+    column: str
+    nested: bool
+    """Whether a label means another group at each site."""
+
+    def __str__(self) -> str:
+        return f"(1 | {':'.join(filter(None, ['site()' * self.nested, self.column]))})"
+
+
+@dataclass(frozen=True)
 class Formula:
     response: Variable
     terms: tuple[Term, ...]
@@ -96,6 +108,7 @@ class Formula:
     uses_rest: bool
     offsets: tuple[Variable, ...]
     """Their sum is a term whose coefficient is 1."""
+    random: Grouping | None = None
 
     @property
     def variables(self) -> list[Variable]:

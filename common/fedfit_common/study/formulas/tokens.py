@@ -59,6 +59,11 @@ class Tokens:
         kind, text, _ = self.peek()
         return kind == "name" and text in names and self.peek(1)[:2] == ("sign", "(")
 
+    def begins(self, *words: str) -> bool:
+        """Whether these signs or numbers come next."""
+        ahead = self._tokens[self._index : self._index + len(words)]
+        return tuple(token.text for token in ahead if token.kind != "quoted") == words
+
     def encloses(self, *words: str, skip: int = 0) -> bool:
         """Whether one of these signs or keywords lies in the bracket that is open after `skip`."""
         depth, ahead = 1, skip

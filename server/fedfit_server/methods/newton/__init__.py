@@ -77,7 +77,7 @@ def _run(
     descent = Descent(problem, federation.report)
     pilot = _start(federation, descent)
     descent = descent if pilot is None else pilot.descent
-    notes += _redundant_columns(descent)
+    notes += redundant_columns(descent)
     concessions = Concessions()
     courses = [Course(descent.fork(), pilot, f, concessions) for f in problem.study.families]
     while True:
@@ -113,7 +113,7 @@ def _start(federation: Federation, descent: Descent) -> Pilot | None:
     return federation.hold(locate(descent))
 
 
-def _redundant_columns(descent: Descent) -> list[str]:
+def redundant_columns(descent: Descent) -> list[str]:
     problem, source = descent.problem, descent.curvature
     if problem.penalty or not isinstance(source, WorkingSet) or source.columns is None:
         return []

@@ -8,12 +8,11 @@ from fedfit_common.penalties import Penalty
 from fedfit_common.protocol.fitting import Dispersion
 from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue, both
+from fedfit_server.methods import variances
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.results.result import Estimate
 
 _ROUGH = 1e-3
-_NEGLIGIBLE = 1e-4
-"""Of the variance. It would take 200 million rows to tell this share from none."""
 
 
 def settle(
@@ -24,8 +23,8 @@ def settle(
     slope, bend = yield from _derivatives(descent, descent.theta, descent.loss, 1 / descent.weight)
     while True:
         now = _dispersion(descent.loss)
-        noise = max(1 / descent.weight, 1.001 * now)
-        new = _step(now, noise, slope, bend)
+        noise = max(1 / descent.weight, 1.001 * now)  # about now + 1/mean: variance over mean²
+        new = variances.newton(now, noise, slope, bend)
         gain, rounds = abs(slope * (new - now)) / 2, descent.rounds
         theta, goal = descent.theta, None
         if penalty is not None:
@@ -60,15 +59,3 @@ def _derivatives(
     answers = yield [Dispersion(center=problem.center, at=at) for at in points]
     here, beyond = (float(sums["slope"]) / problem.rows for sums in answers)
     return here, (beyond - here) / step
-
-
-def _step(dispersion: float, noise: float, slope: float, bend: float) -> float:
-    """`noise` is dispersion + 1/mean, the variance of a count relative to its squared mean.
-
-    A likelihood is close to a·log(v) + b/v in a variance v, and far from a parabola. So this is
-    Newton's step with that curve matched to the derivatives.
-    """
-    b, a = noise * bend + slope, noise * bend + 2 * slope
-    factor = min(max(b / a, 1e-3), 10) if min(a, b) > 0 else 10 if slope < 0 else 1 / 4
-    new = dispersion + noise * (factor - 1)
-    return new if new > _NEGLIGIBLE * noise * factor else 0
