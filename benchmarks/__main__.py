@@ -6,6 +6,7 @@ import sys
 SECTIONS = [
     "fits",
     "likelihoods",
+    "mixed",
     "rounds",
     "interfaces",
     "scale",

@@ -1,7 +1,7 @@
 """How often default 95% intervals hold the truth, for each of two slopes."""
 
 from benchmarks.harness import header, row
-from tests.methods.coverage import MODELS, SETTINGS, coverage
+from tests.methods.coverage import MODELS, PAIRED, SETTINGS, coverage
 
 REPEATS = 2000
 
@@ -15,3 +15,6 @@ def main() -> None:
     header("Errors", *MODELS)
     for setting in SETTINGS:
         row(setting, *(cell(setting, model) for model in MODELS.values()))
+    header("Model and data", "Coverage")
+    for setting, (model, _) in PAIRED.items():
+        row(setting, cell(setting, model))

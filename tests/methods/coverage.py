@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import stats
+import pandas as pd
+from scipy import special, stats
 
 from fedfit.local import fit_local
+from fedfit.sources import read
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.design import Design
 from fedfit_common.study.definition import Study
@@ -107,11 +109,54 @@ SETTINGS = {
 }
 
 
+def draw(rng, model, eta, theta=None):
+    """With `theta`, counts are negative binomial."""
+    if model.get("family") == "binomial":
+        return rng.binomial(1, special.expit(eta - 1))
+    excess = rng.gamma(theta, 1 / theta, len(eta)) if theta else 1
+    return rng.poisson(np.exp(eta + 1) * excess) if "family" in model else rng.normal(eta)
+
+
+def independent(rows, theta, rng, model):
+    x = np.column_stack([rng.random(rows) < 0.4, rng.normal(size=rows)])
+    return split(x, draw(rng, model, x @ [0.5, -0.3], theta).astype(float)), [0.5, -0.3]
+
+
+def grouped(count, size, theta, rng, model):
+    """Groups of `size` rows on average. The first column is the group's own."""
+    group = np.arange(count).repeat(rng.integers(1, 2 * size, count))
+    table = pd.DataFrame({"group": group, "a": group % 2, "b": rng.normal(size=len(group))})
+    eta = 0.5 * table.a - 0.3 * table.b + rng.normal(0, 0.6, count)[group]
+    return [read(table.assign(y=draw(rng, model, eta.to_numpy(), theta)))], [0.5, -0.3]
+
+
+LOGISTIC, POISSON, NEGATIVE = ({"family": f} for f in ("binomial", "poisson", "negative_binomial"))
+MIXED = {"formula": "y ~ a + b + (1 | group)"}
+PAIRED = {
+    "Logistic, 200 rows": (LOGISTIC, partial(independent, 200, None)),
+    "Logistic, 2,000 rows": (LOGISTIC, partial(independent, 2000, None)),
+    "Poisson, 200 rows": (POISSON, partial(independent, 200, None)),
+    "Poisson, overdispersed, 1,000 rows": (POISSON, partial(independent, 1000, 2)),
+    "Negative binomial, 200 rows": (NEGATIVE, partial(independent, 200, 2)),
+    "Negative binomial, no overdispersion, 1,000 rows": (
+        NEGATIVE,
+        partial(independent, 1000, None),
+    ),
+    "Mixed least squares, 6 groups of 50": (MIXED, partial(grouped, 6, 50, None)),
+    "Mixed least squares, 100 groups of 3": (MIXED, partial(grouped, 100, 3, None)),
+    "Mixed logistic, 12 groups of 60": (MIXED | LOGISTIC, partial(grouped, 12, 60, None)),
+    "Mixed logistic, 150 groups of 4": (MIXED | LOGISTIC, partial(grouped, 150, 4, None)),
+    "Mixed Poisson, 12 groups of 40": (MIXED | POISSON, partial(grouped, 12, 40, None)),
+    "Mixed Poisson, overdispersed, 20 groups of 30": (MIXED | POISSON, partial(grouped, 20, 30, 2)),
+}
+"""The models that need data of their own kind, each with its setting."""
+
+
 def coverage(setting, model, repeats, seed=0):
     """For each of the two slopes: the share of its intervals that cover, and the share withheld."""
-    hits = np.empty((repeats, 2))
+    hits, sample = np.empty((repeats, 2)), SETTINGS.get(setting) or PAIRED[setting][1]
     for repeat in range(repeats):
-        sites, truth = SETTINGS[setting](np.random.default_rng([seed, repeat]), model)
+        sites, truth = sample(np.random.default_rng([seed, repeat]), model)
         result = fit_local(Study(**model), {str(i): site for i, site in enumerate(sites)})
         [estimate] = result.estimates
         for index, row in enumerate(coefficients(result, estimate)[1:]):

@@ -96,7 +96,7 @@ def test_a_likelihood_agrees_with_integration_on_a_grid(kind, seed, most, sd):
         logs = groups + stats.norm.logpdf(grid) + np.log(grid[1] - grid[0])
         return special.logsumexp(logs, axis=1).sum()
 
-    model = fit(kind, table)
+    model = fit(kind, table, covariance="model")
     found = np.array([model.intercept, *model.coef, model.statistics["group_sd"]])
     covariance = np.linalg.inv(-approx_hess(found, log_likelihood))
     step = covariance @ approx_fprime(found, log_likelihood, 1e-5, centered=True)
@@ -111,7 +111,7 @@ def test_a_likelihood_agrees_with_integration_on_a_grid(kind, seed, most, sd):
 def test_sites_that_do_not_differ_give_a_variance_of_zero(kind):
     one = wards(kind, [200], 0)
     table = pd.concat([one.assign(site=site) for site in range(4)])
-    model = fit(kind, table, "y ~ x + (1 | site())")
+    model = fit(kind, table, "y ~ x + (1 | site())", covariance="model")
     plain = fit(kind, table, "y ~ x", covariance="model", **({} if KINDS[kind] else {"loss": kind}))
     assert model.converged and model.statistics["group_sd"] == 0
     assert "variance of their intercepts is 0" in model.result.notes[-1]
@@ -132,6 +132,14 @@ def test_counts_of_millions_pin_each_groups_intercept():
     assert model.statistics["group_sd"] == pytest.approx(levels.std(ddof=0), 1e-3)
     error = model.summary().to_frame().std_error.iloc[0]
     assert error == pytest.approx(levels.std(ddof=0) / 12**0.5, 1e-3) and model.n_rounds <= 25
+
+
+def test_overdispersed_counts_get_the_sandwich_of_a_fit_within_groups():
+    table = wards("poisson", [200] * 10, 1, level=2)
+    table["y"] *= 3
+    errors = fit("poisson", table).summary().to_frame().std_error
+    expected = smf.poisson("y ~ x + C(ward)", table).fit(cov_type="HC0", disp=0)
+    assert errors["x"] == pytest.approx(expected.bse["x"], 0.01)
 
 
 def test_balanced_groups_give_the_t_test_of_their_means():

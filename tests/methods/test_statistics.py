@@ -9,7 +9,7 @@ from fedfit.local import fit_local
 from fedfit_client.data.arrays import Arrays
 from fedfit_common.study.definition import Study
 from fedfit_server.results.statistics import coefficients
-from tests.methods.coverage import MODELS, SETTINGS, Visits, coverage
+from tests.methods.coverage import MODELS, PAIRED, SETTINGS, Visits, coverage
 from tests.methods.helpers import fit
 from tests.methods.trials import against_the_true_support, shifted, weakest
 
@@ -77,6 +77,12 @@ def test_the_plug_in_alpha_recovers_the_rank():
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_intervals_cover(setting, model):
     assert coverage(setting, MODELS[model], 2000)[0].min() >= 0.93
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", PAIRED)
+def test_intervals_of_likelihoods_and_mixed_models_cover(setting):
+    assert coverage(setting, PAIRED[setting][0], 2000)[0].min() >= 0.93
 
 
 @pytest.mark.parametrize(

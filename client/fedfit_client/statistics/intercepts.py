@@ -30,9 +30,9 @@ class Groups:
     def total(self, values: Array, axis: int = -1) -> Array:
         return np.add.reduceat(values, self.starts, axis)
 
-    def spread(self, values: Array) -> Array:
+    def spread(self, values: Array, axis: int = -1) -> Array:
         """Each group's value, in each of its rows."""
-        return values.repeat(self.sizes, -1)
+        return values.repeat(self.sizes, axis)
 
 
 class InterceptSums(RowSums[Intercepts]):
@@ -101,6 +101,12 @@ class QuadratureSums(InterceptSums):
         weights, totals = mean(bends), groups.total(scores)
         curvature = groups.total(weights)
         share = weights * groups.spread(sd / (1 + groups.variance * curvature))
+        terms: dict[str, Term] = {}
+        if self.question.excess:
+            within = z - groups.spread(sd[:, None] * groups.total(z * share[:, None], 0), 0)
+            terms["excess"] = Special(
+                mean(scores * scores), lambda w: triangle.pack(within.T * (w - weights) @ within)
+            )
         scores += share * groups.spread(b - sd * totals)
         score, scatter = mean(scores), np.zeros((z.shape[1],) * 2)
         for at, likely in zip(scores, chance, strict=True):
@@ -118,7 +124,8 @@ class QuadratureSums(InterceptSums):
             bend, cross = ((groups.stretch * curvature) ** 2).sum() / 2, 0 * y
         numbers = {"value": value, "slope": slope, "bend": bend}
         return (
-            _curvature(groups, weights, z, scatter)
+            terms
+            | _curvature(groups, weights, z, scatter)
             | {"gradient": Linear(-score), "cross": Linear(cross)}
             | {name: _number(score, number) for name, number in numbers.items()}
         )

@@ -120,12 +120,14 @@ class Intercepts(DesignQuestion):
     the generalised `squares` of the residuals, `group_squares` of k·R, and `cross`, of k²·R·Σz.
 
     For "quadrature" there is minus the log-likelihood's `value`, its `slope` and `bend` in the
-    variance, and `cross`, the gradient's slope in it.
+    variance, and `cross`, the gradient's slope in it. With `excess` there is that too: the
+    products of the rows' scores, less what the family expects of them.
     """
 
     kind: Literal["reml", "quadrature"]
     at: Point
     variance: float = Field(ge=0, le=1e12)
+    excess: bool = False
     columns: Indices | None = None
 
 

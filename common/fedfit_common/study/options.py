@@ -144,6 +144,12 @@ class Options(Schema):
         """One entry for each estimate that the study yields; (0.5,) for other losses."""
         return self.quantile if isinstance(self.quantile, tuple) else (self.quantile,)
 
+    @property
+    def allows_for_overdispersion(self) -> bool:
+        """In its standard errors. A loss fits its rows' variance, and an event has only one."""
+        robust = self.covariance == "robust" and self.standard_errors is not False
+        return robust and not (self.families[0].scaled or self.families[0].binary)
+
     def penalty_for(self, structure: Structure) -> str | None:
         """The penalty in force."""
         if self.penalty not in ("auto", *structure.penalties):

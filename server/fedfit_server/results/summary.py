@@ -225,7 +225,9 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
     if result.plan.study.covariance == "model":
         kind = "the classical ones, which trust the model and take rows as independent"
     if estimate.random:
-        kind = "the mixed model's own, with Satterthwaite's degrees of freedom"
+        robust = result.plan.study.allows_for_overdispersion
+        kind = "the mixed model's own" + ", widened for any overdispersion" * robust
+        kind += ". Given its intercept, a group's rows count as independent"
     if tests := joint_tests(result, estimate)[:MAX_ROWS]:
         rows = [[t.term, _statistic(t.statistic), str(t.df), _p_value(t.p_value)] for t in tests]
         section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))

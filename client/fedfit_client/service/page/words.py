@@ -33,7 +33,7 @@ EVENTS = {
 _ANSWERS = {
     "Numbers of rows, and the labels of text columns": "survey",
     "Counts, means and spreads": "describe open spread",
-    "Sums for fitting a model": "gradient hessian covariances tails",
+    "Sums for fitting a model": "gradient hessian covariances tails dispersion reml quadrature",
     "Sums for a model's standard errors": "scores influence lattice",
     "Sums of a model's errors": "errors",
     "Models fitted to this site's rows alone": "fit",

@@ -10,6 +10,7 @@ The search starts from the fit without intercepts, and takes one round for each 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,6 +56,10 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
             "The groups differ no more than chance would make them, so the variance of their "
             "intercepts is 0 and this is the fit without them."
         )
+    if not reason and problem.study.allows_for_overdispersion:
+        federation.phase = "inference"
+        at = federation.hold(ask(frame, end.theta, end.variance, excess=True))
+        end = replace(end, inverse=end.inverse + at.widening())
     return [_estimate(end, reason)]
 
 

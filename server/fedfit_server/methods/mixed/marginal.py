@@ -22,6 +22,7 @@ class Marginal:
         self.gradient = problem.gradient(sums["gradient"], 1)[frame.entries]
         self.cross = problem.gradient(sums["cross"], 1)[frame.entries]
         self.between = frame.mean(sums["between"]) * problem.rows
+        self.excess = frame.mean(sums["excess"]) * problem.rows if "excess" in sums else None
         self.inverse = np.linalg.inv(frame.mean(sums["hessian"]) * problem.rows)
         self.step = -self.inverse @ self.gradient
         """To the best coefficients at this variance."""
@@ -45,6 +46,13 @@ class Marginal:
         """Where groups differ in size, a leap to zero can pass over a better optimum."""
         return max(variance, self.variance / 10) if self.variance > self.whole / 2 else variance
 
+    def widening(self) -> Array:
+        """What the sandwich adds to the covariance. In no direction is it less than nothing."""
+        assert self.excess is not None
+        root = np.linalg.cholesky(self.inverse)
+        values, vectors = np.linalg.eigh(root.T @ self.excess @ root)
+        return np.asarray(root @ vectors * values.clip(0) @ (root @ vectors).T)
+
     def freedom(self) -> Array:
         """Satterthwaite's degrees of freedom, which come to the groups' for a group's own trait."""
         used = self.inverse @ self.between
@@ -53,7 +61,7 @@ class Marginal:
         return np.asarray(information / np.maximum(rise, 1e-100) ** 2)
 
 
-def ask(frame: Frame, theta: Array, variance: float) -> Dialogue[Marginal]:
+def ask(frame: Frame, theta: Array, variance: float, excess: bool = False) -> Dialogue[Marginal]:
     problem = frame.problem
     [sums] = yield [
         Intercepts(
@@ -61,6 +69,7 @@ def ask(frame: Frame, theta: Array, variance: float) -> Dialogue[Marginal]:
             center=problem.center,
             at=problem.point(theta, problem.family),
             variance=variance,
+            excess=excess,
             columns=frame.columns,
         )
     ]
