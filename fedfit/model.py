@@ -96,6 +96,13 @@ class Model:
         """
         return prediction.predict(self.result, data, site).values
 
+    def predict_survival(self, data: Any, times: Any, site: str | None = None) -> Array:
+        """Of a Cox model: for each row and time, the chance of no event by then.
+
+        It is NaN beyond the follow-up. `site` says whose baseline to use, for `strata(site())`.
+        """
+        return prediction.predict(self.result, data, site, times).values
+
     def predict_frame(self, data: Any, site: str | None = None) -> pd.DataFrame:
         """The same in named columns, beside the keys of a [matrix] study's observations.
 

@@ -11,7 +11,8 @@ import numpy as np
 from fedfit import sources
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.dataset import NewRows
-from fedfit_common.errors import DataError
+from fedfit_common.errors import DataError, StudyError
+from fedfit_common.labels import listing
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
@@ -26,8 +27,9 @@ class PredictionWarning(UserWarning):
 @dataclass(frozen=True)
 class Predictions:
     values: Array
-    """Of shape (n,), or (n, k) for a list of quantiles. NaN where the model cannot say."""
-    quantiles: tuple[float, ...]
+    """Of shape (n,), or (n, k) for a list of quantiles or times. NaN where the model cannot say."""
+    names: list[str]
+    """Of its k columns."""
     keys: dict[str, list[str]]
     """What names each observation of a [matrix] study."""
     gaps: int
@@ -36,8 +38,7 @@ class Predictions:
     def columns(self) -> dict[str, Any]:
         if self.values.ndim == 1:
             return self.keys | {"prediction": self.values}
-        names = [f"prediction @ {quantile}" for quantile in self.quantiles]
-        return self.keys | dict(zip(names, self.values.T, strict=True))
+        return self.keys | dict(zip(self.names, self.values.T, strict=True))
 
     def to_csv(self) -> str:
         values = self.values.reshape(len(self.values), -1).T
@@ -45,8 +46,8 @@ class Predictions:
         return csv_text(chain([self.columns()], zip(*self.keys.values(), *cells, strict=True)))
 
 
-def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
-    """`data` is a path, a data frame, or an array X."""
+def predict(result: Result, data: Any, site: str | None = None, times: Any = None) -> Predictions:
+    """`data` is a path, a data frame, or an array X. With `times`, it predicts survival."""
     plan, site = result.plan, None if site is None else str(site)
     is_array = isinstance(data, np.ndarray | list)
     if is_array and plan.study.has_model:
@@ -60,7 +61,7 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
     values, cautions = from_design(result, x, rows.offsets), list(rows.warnings)
     gaps = int(np.isnan(values).sum()) // len(plan.study.quantiles)
     if empty := result.empty_cells:
-        for term, inside in empty.rows_in(plan.terms(), plan.study.fit_intercept, x):
+        for term, inside in empty.rows_in(plan.terms(), plan.study.absorbs_constant, x):
             values[inside] = np.nan
             if count := inside.sum():
                 cautions.append(
@@ -69,7 +70,36 @@ def predict(result: Result, data: Any, site: str | None = None) -> Predictions:
                 )
     for caution in cautions:
         warnings.warn(caution, PredictionWarning, skip_file_prefixes=(f"{Path(__file__).parent}/",))
-    return Predictions(values, plan.study.quantiles, rows.keys, gaps)
+    if times is not None:
+        values = survival(result, values, _strata(result, rows, site), times)
+        return Predictions(values, [f"survival @ {t:g}" for t in np.ravel(times)], rows.keys, gaps)
+    return Predictions(values, [f"prediction @ {q}" for q in plan.study.quantiles], rows.keys, gaps)
+
+
+def survival(result: Result, risk: Array, strata: Array, times: Any) -> Array:
+    """For each relative hazard and each time, the chance of having had no event by then."""
+    estimate, when = result.estimates[0], np.ravel(np.asarray(times, np.float64))
+    if estimate.survival is None:
+        raise StudyError("only a Cox model predicts survival at given times")
+    if (baseline := estimate.survival.baseline) is None:
+        cause = "with strata(site()), served sites keep their baseline hazards to themselves"
+        cause = cause if estimate.converged else "the fit did not converge"
+        raise StudyError(f"this model predicts relative hazards only: {cause}")
+    if not (when >= 0).all():
+        raise DataError("times must be numbers from 0 up")
+    codes, places = np.unique(strata, return_inverse=True)
+    hazards = np.array([baseline.at(code, when) for code in codes]).reshape(len(codes), len(when))
+    return np.asarray(np.exp(-hazards[places] * risk[:, None]))
+
+
+def _strata(result: Result, rows: NewRows, site: str | None) -> Array:
+    """As the baseline hazard counts them."""
+    strata = np.zeros(len(rows.x)) if rows.strata is None else rows.strata
+    if result.guarded or not result.plan.study.site_strata:
+        return strata
+    if site is None or site not in result.sites:
+        raise DataError(f"each site has its own baseline: name one of {listing(result.sites)}")
+    return strata * len(result.sites) + result.sites.index(site)
 
 
 def _by_name(result: Result) -> Plan:

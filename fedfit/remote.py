@@ -36,6 +36,7 @@ from fedfit_server.service.records import (
 
 if TYPE_CHECKING:
     from fedfit.model import Model
+    from fedfit_server.results.curves import Curves
     from fedfit_server.results.table_one import Description
 
 type StudyLike = Study | dict[str, Any] | str | Path
@@ -83,6 +84,10 @@ class Client:
         self, study: StudyLike, journal: Journal | None = None, waiting: Waiting = None
     ) -> Model:
         return cast("Model", self.analyse(study, "fit", journal, waiting))
+
+    def survival(self, study: StudyLike) -> Curves:
+        """Kaplan-Meier curves by group, and the log-rank test."""
+        return cast("Curves", self.analyse(study, "survival"))
 
     def describe(self, study: StudyLike | None = None, by_site: bool = True) -> Description:
         """Table 1 of the study's variables or, without a model, of every allowed column."""

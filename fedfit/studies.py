@@ -11,6 +11,7 @@ from fedfit_client.privacy.policy import Policy
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.registry import analysis_of
 from fedfit_server.federation.federation import Journal
+from fedfit_server.results.curves import Curves
 from fedfit_server.results.table_one import Description
 
 type StudyLike = Study | dict[str, Any] | str | Path
@@ -53,6 +54,16 @@ def describe(
     return cast(
         Description, analyse(study or {}, "describe", data, split_by, policy, by_site=by_site)
     )
+
+
+def survival(
+    study: StudyLike, data: Any, *, split_by: str | None = None, policy: str | Path | None = None
+) -> Curves:
+    """Kaplan-Meier curves by group, as for "Surv(time, status) ~ sex", and the log-rank test.
+
+    The arguments are as in `fedfit.fit`.
+    """
+    return cast(Curves, analyse(study, "survival", data, split_by, policy))
 
 
 def analyse(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedfit.cli import certs, data, demo, fit, operate, reproduce, server, site, steward
+from fedfit.cli import certs, data, demo, fit, operate, reproduce, server, site, steward, survival
 from fedfit_common import __version__
 from fedfit_common.text import printable
 
@@ -28,6 +28,7 @@ app.command()(fit.fit)
 app.command()(fit.predict)
 app.command()(fit.report)
 app.command()(data.describe)
+app.command()(survival.survival)
 app.add_typer(demo.app, name="demo")
 app.command()(reproduce.reproduce)
 app.command()(certs.certs)

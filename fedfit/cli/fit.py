@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 NOT_CONVERGED = 3
 
-_OUR_HEADERS = rb"(term,.*,converged\n|(.*,)?prediction( @ .*)?\n)?"
+_OUR_HEADERS = rb"(term,.*,converged\n|(.*,)?(prediction|survival)( @ .*)?\n)?"
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by fit --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
@@ -45,7 +45,7 @@ def fit(
     """
     from fedfit.progress import ProgressDisplay
 
-    _check_outputs([out, report, csv], [study, *(sites.files or ()), *filter(None, [sites.policy])])
+    check_outputs([out, report, csv], [study, *(sites.files or ()), *filter(None, [sites.policy])])
     _leave_non_convergence_to_the_summary()
     with ProgressDisplay(quiet) as display:
         model = sites.analyse(study, "fit", display)
@@ -63,7 +63,7 @@ def report(
     """Show a saved model's summary, and write its report."""
     from fedfit.model import load
 
-    _check_outputs([out, csv], [model])
+    check_outputs([out, csv], [model])
     _leave_non_convergence_to_the_summary()
     _present(load(model), as_json, out, csv)
 
@@ -77,6 +77,7 @@ def predict(
     site: Annotated[
         str | None, typer.Option(help="Whose effect to use, for a formula with site().")
     ] = None,
+    at: options.Times = None,
 ) -> None:
     """Predict from a saved model.
 
@@ -85,11 +86,11 @@ def predict(
     from fedfit import output, prediction
     from fedfit.model import load
 
-    _check_outputs([out], [model, file])
+    check_outputs([out], [model, file])
     _leave_non_convergence_to_the_summary()
     fitted = load(model)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as cautions:
-        predictions = prediction.predict(fitted.result, file, site)
+        predictions = prediction.predict(fitted.result, file, site, at)
     for caution in cautions:
         print(printable(f"Warning: {caution.message}"), file=sys.stderr)
     if out:
@@ -101,7 +102,7 @@ def predict(
     _exit_unless_converged(fitted)
 
 
-def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
     """Before the work starts. `--csv *.csv` must not replace the first site's data, so a file of
     the inputs' kind is replaced only if its header shows that fedfit wrote it."""
     targets = [path for path in outputs if path]

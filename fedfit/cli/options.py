@@ -20,6 +20,10 @@ type Command = Callable[..., None]
 PolicyFile = Annotated[
     Path | None, Option(metavar="FILE", help="Rehearse under a steward's policy.")
 ]
+Times = Annotated[
+    list[float] | None,
+    Option("--at", metavar="TIME", help="Give survival at this time; repeat it."),
+]
 Token = Annotated[str | None, Option("--token", help="Or set FEDFIT_TOKEN or FEDFIT_TOKEN_FILE.")]
 Ca = Annotated[Path | None, Option("--ca", help="The server's authority. Or set FEDFIT_CA.")]
 

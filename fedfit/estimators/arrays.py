@@ -17,7 +17,7 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Arrays]:
     if sites is None:
         return {"pooled": Arrays(x, y)}
     labels = np.asarray(sites, dtype=object if isinstance(sites, list | tuple) else None)
-    if labels.shape != y.shape:
+    if labels.shape != y.shape[:1]:
         raise DataError(
             f"sites has shape {labels.shape}; it needs a label for each of {len(y)} rows"
         )

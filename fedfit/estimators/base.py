@@ -15,6 +15,7 @@ from fedfit.estimators import arrays
 from fedfit.local import federate
 from fedfit.model import Model
 from fedfit.prediction import from_design
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
@@ -58,7 +59,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     "the third argument could be weights or site labels. Give labels as "
                     "sites=...; these estimators take no sample_weight"
                 )
-        study = Study.parse(self._settings())
+        x, response = self._validated(X, y)
+        return self._fit(arrays.split(x, self._numbers(response), sites))
+
+    def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, np.ndarray]:
         arrays.require_numbers(X)
         # Sites find NaN in the sums that they need anyway, which saves a pass over X.
         x, response = validate_data(
@@ -66,8 +70,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         )
         if self._matrices and (x.ndim != 3 or not x.size):
             raise DataError(f"X must have shape (observations, p, q), not {x.shape}")
-        names = tuple(getattr(self, "feature_names_in_", ()))
-        data = arrays.split(x, self._numbers(response), sites)
+        return x, response
+
+    def _fit(self, data: dict[str, Arrays]) -> Self:
+        study, names = Study.parse(self._settings()), tuple(getattr(self, "feature_names_in_", ()))
         try:
             model = self.model_ = Model(fit(federate(study, data), study, names))
         except DataError:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows, TableRelease
 from fedfit_client.data.design import Design
+from fedfit_client.data.timed import timed
 from fedfit_common.errors import DataError
 from fedfit_common.protocol.setup import Kind, TableQuestion
 from fedfit_common.schema import Array
@@ -24,6 +25,8 @@ class Arrays:
     version: str = ""
     columns: TableDataset | None = None
     """For formulas, sites and patients. Its row numbers are places in x and y."""
+    follow_up: Array | None = None
+    """If y is a status: each row's start, if any, its stop, and its stratum's code."""
 
     def catalogue(self) -> dict[str, Kind]:
         return self.columns.catalogue() if self.columns else {}
@@ -45,6 +48,10 @@ class Arrays:
             return self._named().design(plan, site)
         if y is None:
             raise DataError("the data set holds X, but no y")
+        if study.timed:
+            if self.follow_up is None:
+                raise DataError("a Cox model needs a formula, as in Surv(time, status) ~ age")
+            return timed(Design.of(x, y), self.follow_up[:, :-1], self.follow_up[:, -1])
         if self.columns:
             find = self.columns.table.find
             if x.ndim == 2 and len({bool(find(f"x{j}")) for j in range(x.shape[1])}) > 1:

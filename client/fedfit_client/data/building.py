@@ -9,6 +9,7 @@ from fedfit_client.data.design import Design, arrange
 from fedfit_client.data.layouts import layout_of
 from fedfit_client.data.layouts.base import Members
 from fedfit_client.data.table import Table
+from fedfit_client.data.timed import timed
 from fedfit_common.study.formulas.terms import SITE
 from fedfit_common.study.plan import Plan
 
@@ -29,7 +30,10 @@ def build(table: Table, plan: Plan, site: str) -> Design:
     order, kept = arrange(ids, patients, study.holdout, study.seed_at(site), groups)
     patients, groups = (None if codes is None else codes[order] for codes in (patients, groups))
     members = Members(ids[order], patients, kept, groups)
-    design = layout_of(study).design(table, selection, Coder(plan, site), rows, members)
+    coder = Coder(plan, site)
+    design = layout_of(study).design(table, selection, coder, rows, members)
+    if study.timed:
+        design = timed(design, *coder.follow_up(table.chunks(selection), design.ids))
     pa.default_memory_pool().release_unused()  # or it keeps some 200 MB from reading
     return design
 

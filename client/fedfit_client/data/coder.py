@@ -85,6 +85,25 @@ class Coder:
         variables = self.formula.offsets if self.formula else ()
         return sum((self.numbers(chunk, v)[0] for v in variables), np.zeros(len(chunk.ids)))
 
+    def strata(self, chunk: Chunk) -> Array:
+        """Each row's code. NaN where an input is missing."""
+        codes = np.zeros(len(chunk.ids))
+        for variable, levels in self.plan.strata().items():
+            level = self._response(chunk, variable)
+            codes = codes * len(levels) + np.where(level < 0, np.nan, level)
+        return codes
+
+    def follow_up(self, chunks: Iterable[Chunk], ids: Indices) -> tuple[Array, Array]:
+        """The times and strata of these rows."""
+        variables, wanted = self.formula.times if self.formula else (), np.sort(ids)
+        parts = [np.zeros((len(variables) + 1, 0))]
+        for chunk in chunks:
+            piece = chunk.take(np.searchsorted(chunk.ids, wanted[span(wanted, chunk.ids)]))
+            times = (self.numbers(piece, variable)[0] for variable in variables)
+            parts.append(np.array([*times, self.strata(piece)]))
+        table = np.hstack(parts).T[np.searchsorted(wanted, ids)]
+        return table[:, :-1], table[:, -1]
+
     def covariates(self, chunk: Chunk) -> Array:
         """A row of NaN where an input is missing."""
         x, index = np.empty((self.width, len(chunk.ids))), itertools.count()

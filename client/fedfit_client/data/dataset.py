@@ -44,6 +44,7 @@ class NewRows(NamedTuple):
     offsets: Array | None = None
     """For each row, the sum of the formula's offsets, if it has any."""
     warnings: tuple[str, ...] = ()
+    strata: Array | None = None
 
 
 class Dataset(Protocol):

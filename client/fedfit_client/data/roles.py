@@ -23,6 +23,7 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
         for key in names.keys() & table.find(name):
             names[key] = name
     taken = {*formula.response.columns, *formula.factors, study.group}
+    taken |= {column for time in formula.times for column in time.columns}
     offered = tuple(name for name in names.values() if name not in taken)
     used = set(study.variables(offered))
     return tuple(name for name in offered if name in used)
@@ -60,7 +61,7 @@ def require_filled(table: Table, empty: Sequence[str]) -> None:
 def require_binary(table: Table, column: str, labels: Sequence[str]) -> None:
     if len({likeness(canonical(text)) for text in labels}) > 2:
         raise table.error(
-            f"the response {column!r} has more than two values, but a binomial model needs just "
+            f"the response {column!r} has more than two values, but the model needs just "
             f"two. Name the event, as in I({quote(column)} == 'Yes') or I({quote(column)} > 10), "
             "or declare the others `missing` in a source file",
             f"It has {listing(labels)}.",

@@ -30,6 +30,8 @@ class Admission:
                 f"the steward has not consented to {study.method}. Use "
                 f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`",
             )
+        if study.timed:
+            raise Refused.by(Rule.METHOD, "served sites do not answer studies of Surv() times")
         present = dataset.catalogue()
         if wrong := self._policy.unlisted(study.columns):
             raise Refused.by(

@@ -55,10 +55,11 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
 def _question(study: Study) -> str:
     """The formula, for a steward who does not read formulas."""
     formula = study.terms((_REST,))
-    if not (formula and formula.variables):
+    if not (formula and (variables := [*formula.variables, *formula.strata])):
         return ""
-    causes = dict.fromkeys(variable.column or "the site" for variable in formula.variables)
-    return f"how {formula.response.label} depends on {', '.join(causes)}"
+    causes = dict.fromkeys(variable.column or "the site" for variable in variables)
+    outcome = "the time to " * study.timed + formula.response.label
+    return f"how {outcome} depends on {', '.join(causes)}"
 
 
 def _model(study: Study, has_columns: bool) -> str:

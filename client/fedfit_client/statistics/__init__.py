@@ -3,15 +3,19 @@
 from typing import Any
 
 from fedfit_client.data.design import Design
+from fedfit_client.data.timed import TimedDesign
+from fedfit_client.statistics import cox
 from fedfit_client.statistics.base import Statistic
 from fedfit_client.statistics.dispersion import DispersionSums
 from fedfit_client.statistics.errors import ErrorSums
 from fedfit_client.statistics.gradient import GradientSums
 from fedfit_client.statistics.hessian import CovarianceSums, HessianSums
+from fedfit_client.statistics.histories import OwnHistories
 from fedfit_client.statistics.intercepts import LeastSquaresSums, QuadratureSums
 from fedfit_client.statistics.local_fit import LocalModel
 from fedfit_client.statistics.moments import LatticeSums, MeanSums, SpreadSums, TailSums
 from fedfit_client.statistics.sandwich import InfluenceSums, ScoreSums
+from fedfit_common.errors import StudyError
 from fedfit_common.protocol.envelope import Question
 
 _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
@@ -30,8 +34,23 @@ _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
     "errors": ErrorSums,
     "fit": LocalModel,
 }
+_OVER_TIME: dict[str, type[Statistic[Any]]] = {
+    "open": cox.TimedMeanSums,
+    "spread": SpreadSums,
+    "influence": InfluenceSums,
+    "histories": OwnHistories,
+    "risk_sets": cox.RiskSetSums,
+    "gradient": cox.CoxGradient,
+    "hessian": cox.CoxHessian,
+    "scores": cox.CoxScores,
+    "errors": cox.CoxErrors,
+    "proportionality": cox.ProportionalitySums,
+}
 
 
 def statistic(question: Question, design: Design) -> Statistic[Any]:
     """Raises StudyError for a question that does not suit the design."""
-    return _BY_QUESTION[question.kind](question, design.shape)
+    kinds = _OVER_TIME if isinstance(design, TimedDesign) else _BY_QUESTION
+    if question.kind not in kinds:
+        raise StudyError(f"the question {question.kind!r} does not suit the study's model")
+    return kinds[question.kind](question, design.shape)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fedfit_common.families.base import Family
 from fedfit_common.families.binomial import Binomial
+from fedfit_common.families.cox import Cox
 from fedfit_common.families.huber import Huber
 from fedfit_common.families.loss import Loss
 from fedfit_common.families.negative_binomial import NegativeBinomial
@@ -13,7 +14,7 @@ from fedfit_common.families.poisson import Poisson
 from fedfit_common.families.quantile import Quantile
 from fedfit_common.families.squared import Squared
 
-type AnyFamily = Huber | Quantile | Squared | Binomial | Poisson | NegativeBinomial
+type AnyFamily = Huber | Quantile | Squared | Binomial | Poisson | NegativeBinomial | Cox
 type Tagged = Annotated[AnyFamily, Field(discriminator="kind")]
 
 FAMILIES: dict[str, type[Family]] = {

@@ -27,6 +27,8 @@ class Family(Schema):
     """What the exponential of a coefficient is called, if it means anything."""
     binary: ClassVar[bool] = False
     """Whether the response is one of two values, which may be labels."""
+    timed: ClassVar[bool] = False
+    """Whether the response is a time to an event, with a baseline hazard for the intercept."""
     scaled: ClassVar[bool]
     """Whether eta is in the response's units, so that residuals have a scale to be found."""
     robust: ClassVar[bool] = False

@@ -8,12 +8,15 @@ from fedfit_common.protocol.fitting import FittingQuestion
 from fedfit_common.protocol.local import LocalFit
 from fedfit_common.protocol.masking import MAX_SITES, Inventory, Masked, Member, Rehearse, Step
 from fedfit_common.protocol.setup import SetupQuestion
+from fedfit_common.protocol.survival import SurvivalQuestion
 from fedfit_common.schema import Array, Schema
 
 PROTOCOL: Literal[2] = 2
 MAX_QUESTIONS = 1024
 
-type Question = Annotated[SetupQuestion | FittingQuestion | LocalFit, Field(discriminator="kind")]
+type Question = Annotated[
+    SetupQuestion | FittingQuestion | SurvivalQuestion | LocalFit, Field(discriminator="kind")
+]
 type Sums = dict[str, Array]
 type Facts = dict[str, JsonValue]
 

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedfit_common.families import Tagged
+from fedfit_common.protocol.risk import RiskTotals
 from fedfit_common.schema import Array, Indices, Schema
 
 FOLDS = 5
@@ -23,6 +24,9 @@ class Point(Schema):
     loss: Tagged
     coef: Array
     intercept: float = 0
+    risk: RiskTotals | None = Field(
+        None, description="All sites', if they share a baseline hazard."
+    )
 
 
 class Fold(Schema):

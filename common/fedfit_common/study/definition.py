@@ -97,6 +97,13 @@ class Study(Options):
             return cls.parse({"formula": study})
         return cls.from_toml(study) if isinstance(study, str | Path) else cls.parse(study)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _surv_implies_the_family(cls, settings: Any) -> Any:
+        if isinstance(settings, dict) and parser.is_surv(str(settings.get("formula"))):
+            return settings if {"loss", "quantile"} & {*settings} else {"family": "cox"} | settings
+        return settings
+
     @field_validator("where", "sites", mode="before")
     @classmethod
     def _one_or_several(cls, value: object) -> object:
@@ -148,7 +155,11 @@ class Study(Options):
         if self.formula is not None and self.matrix is not None:
             raise ValueError("a study has a formula or a [matrix], not both")
         formula = self.terms()
-        if formula and not formula.intercept:
+        if self.has_model and self.timed != bool(formula and formula.times):
+            raise ValueError('a response Surv(time, status) and family = "cox" go together')
+        if self.timed and self.holdout:
+            raise ValueError("a Cox model holds no rows out")
+        if self.timed or (formula and not formula.intercept):
             self.__dict__["fit_intercept"] = False  # the model is frozen only once it is valid
         if not self.uses_rest:
             self.check_bounds()
@@ -259,6 +270,20 @@ class Study(Options):
     @property
     def random_intercept(self) -> Grouping | None:
         return formula.random if (formula := self.terms()) else None
+
+    @property
+    def timed(self) -> bool:
+        return self.families[0].timed
+
+    @property
+    def absorbs_constant(self) -> bool:
+        """By an intercept or a baseline hazard. Then factors have a reference level."""
+        return self.fit_intercept or self.timed
+
+    @property
+    def site_strata(self) -> bool:
+        formula = self.terms()
+        return formula is not None and SITE in formula.strata
 
     @property
     def has_model(self) -> bool:

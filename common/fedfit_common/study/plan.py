@@ -9,7 +9,7 @@ from fedfit_common.schema import Array, Schema
 from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Column, Columns, Study
 from fedfit_common.study.formulas import coding
-from fedfit_common.study.formulas.terms import SITE
+from fedfit_common.study.formulas.terms import SITE, Variable
 
 MAX_LEVELS = 2000
 MAX_MATRIX_CELLS = 1_000_000
@@ -73,9 +73,25 @@ class Plan(Schema):
         matrix = self.study.matrix
         return (list(self.levels[matrix.rows]), list(matrix.columns)) if matrix else None
 
+    def strata(self) -> dict[Variable, tuple[str, ...]]:
+        """The levels of each but `site()`. Strata's codes count through them, the last fastest."""
+        formula = self.study.terms()
+        variables = [v for v in (formula.strata if formula else ()) if v != SITE]
+        return {
+            v: v.bands or ("no", "yes") if v.condition else self.levels[v.column] for v in variables
+        }
+
+    def stratum(self, code: int) -> str:
+        """Its name."""
+        names = []
+        for variable, levels in reversed(self.strata().items()):
+            code, level = divmod(code, len(levels))
+            names.append(f"{variable.label}={levels[level]}")
+        return ", ".join(reversed(names))
+
     def terms(self) -> list[list[coding.Coded]]:
         formula, levels = self.study.terms(self.rest), {**self.levels, SITE.column: self.sites}
-        return coding.code(formula, levels, self.study.fit_intercept) if formula else []
+        return coding.code(formula, levels, self.study.absorbs_constant) if formula else []
 
     def names(self, shape: tuple[int, ...]) -> list[str]:
         """A name for each design column, matrices in row-major order. No intercept."""

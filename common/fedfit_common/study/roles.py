@@ -38,19 +38,20 @@ class Roles:
         parts, factors = formula.parts, {*formula.factors, outcome}
         variables = _columns(parts)
         transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
-        unfilled = set(_columns([formula.response, *formula.offsets, *formula.indicators]))
+        response = formula.response, *formula.times
+        unfilled = set(_columns([*response, *formula.offsets, *formula.indicators]))
         return cls(
             variables,
-            numbers={*_columns(v for v in (formula.response, *transformed) if not v.condition)}
-            - factors,
+            numbers={*_columns(v for v in (*response, *transformed) if not v.condition)} - factors,
             compared={*variables} - {*_columns(v for v in parts if not v.condition)},
-            scalable={*variables} - {*_columns(transformed)} - factors,
+            scalable={*variables} - {*_columns([*transformed, *formula.times])} - factors,
             fillable=[c for c in variables if c not in unfilled and c not in factors],
             factors=[column for column in variables if column in factors],
             keys=[group] if group else [],
             conditions=[v.condition for v in parts if v.condition],
             outcome=outcome,
-            observed={*formula.response.columns, *filter(None, [group])} - {*_columns(parts[1:])},
+            observed={*_columns(response), *filter(None, [group])}
+            - {*_columns(parts[len(response) :])},
         )
 
     @classmethod

@@ -38,7 +38,9 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     rest, levels = settle(study, surveys, sums, notes)
     _check_named(study, rest)
     _check_groups(study, surveys)
-    if study.outcome:
+    if study.outcome and study.timed:
+        levels[study.outcome] = codings.status(study.outcome, levels[study.outcome])
+    elif study.outcome:
         _check_outcome(study.outcome, levels[study.outcome], _labels(surveys, study.outcome))
     fills = {}
     if study.fills_gaps:

@@ -19,6 +19,7 @@ from fedfit_common.labels import (
     same_meaning,
     whole,
 )
+from fedfit_common.study.formulas.tokens import quote
 
 type Labels = Mapping[str, Sequence[str]]
 """One column's labels at each site."""
@@ -27,6 +28,19 @@ type Changes = dict[str, str | None]
 _PAIRS = [("0", "1"), ("1", "2"), ("-1", "1")]
 _FEW = 30
 _NUMBERED = re.compile(r"[^\d.<>]*\d+[^\W\d]?")
+_STATUSES = [("0", "1"), ("1", "2"), ("false", "true"), ("no", "yes"), ("n", "y")]
+
+
+def status(column: str, levels: Sequence[str]) -> tuple[str, str]:
+    """The labels of censoring and of the event, read as R reads them. One of them may be unused."""
+    found = {fold(canonical(text)): text for text in levels}
+    for censored, event in _STATUSES:
+        if len(found) == len(levels) and found.keys() <= {censored, event}:
+            return found.get(censored, censored), found.get(event, event)
+    raise DataError(
+        f"the status {column!r} has {listing(levels)}, but needs 0 and 1, 1 and 2, or no and yes. "
+        f"Or name the event, as in Surv(time, {quote(column)} == {levels[-1]!r})"
+    )
 
 
 def spellings(column: str, own: Labels, rule: str | None) -> dict[str, str]:

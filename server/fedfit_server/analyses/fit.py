@@ -12,7 +12,7 @@ from fedfit_server.analyses.agreement import agree
 from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.rounds import Round
-from fedfit_server.methods import mixed, newton, published
+from fedfit_server.methods import cox, mixed, newton, published
 from fedfit_server.methods.problem import Problem, open_problem
 from fedfit_server.results import export, plots
 from fedfit_server.results.layout import count
@@ -37,7 +37,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
         notes.append(f"Constant in all rows (coefficient 0): {listing(constant)}.")
     method = newton if study.method == "newton" else published
-    method = mixed if study.random_intercept else method
+    method = mixed if study.random_intercept else cox if study.timed else method
     estimates = method.fit(federation, problem, notes)
     if study.holdout:
         estimates = held_out.score(federation, study, estimates, notes)
@@ -59,7 +59,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
 
 def _empty_cells(problem: Problem) -> EmptyCells | None:
     squares = problem.variance * problem.unit**2 + problem.center**2
-    terms, intercept = problem.plan.terms(), problem.study.fit_intercept
+    terms, intercept = problem.plan.terms(), problem.study.absorbs_constant
     return EmptyCells.of(terms, intercept, problem.center, squares, problem.penalty is None)
 
 

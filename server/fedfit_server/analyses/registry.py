@@ -10,8 +10,9 @@ from fedfit_common.study.definition import Study
 from fedfit_server.analyses.base import Analysis
 from fedfit_server.analyses.describe import TableOne
 from fedfit_server.analyses.fit import Fit
+from fedfit_server.analyses.survival import KaplanMeier
 
-_KINDS: list[type[Analysis[Any]]] = [Fit, TableOne]
+_KINDS: list[type[Analysis[Any]]] = [Fit, TableOne, KaplanMeier]
 ANALYSES = {analysis.kind: analysis for analysis in _KINDS}
 
 

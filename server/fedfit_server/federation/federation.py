@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,6 +55,8 @@ class Federation:
         self.phase: Phase = "setup"
         self.rounds: list[Round] = []
         self._opening: tuple[Request, Totals] | None = None
+        self.relay: Callable[[list[Question]], list[Sums]] | None = None
+        """Takes over the questions of dialogues, for a model that must add to them."""
         self._latest: tuple[Request, Totals] | None = None
         self._replayed = False
         self._expected: Collection[str] = ()
@@ -109,15 +111,22 @@ class Federation:
             self._latest = request, totals
         return totals
 
+    @property
+    def opened(self) -> Sums:
+        """The totals with which the sites opened the study."""
+        assert self._opening is not None
+        return self._opening[1].sums[0]
+
     def ask(self, question: Question, sites: Sequence[str] | None = None) -> Sums:
         return self.exchange([question], sites).sums[0]
 
     def hold[T](self, dialogue: Dialogue[T]) -> T:
         """Run a dialogue to its end."""
+        ask = self.relay or (lambda questions: self.exchange(questions).sums)
         try:
             questions = next(dialogue)
             while True:
-                questions = dialogue.send(self.exchange(questions).sums if questions else [])
+                questions = dialogue.send(ask(questions) if questions else [])
         except StopIteration as end:
             outcome: T = end.value
             return outcome

@@ -123,7 +123,7 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
     rows = round(float(sums["rows"]))
     if not rows:
         raise DataError("no site has a row that the study can use")
-    center = sums["x"] / rows * study.fit_intercept
+    center = sums["x"] / rows * study.absorbs_constant
     location, spread, squares = _locate(federation, study, center, sums)
     varies = squares / rows > (1e-14 * center) ** 2
     variance, free = squares / rows * varies, np.append(study.fit_intercept, varies)

@@ -19,6 +19,7 @@ from fedfit_server.results.statistics import Coefficient, coefficients, joint_te
 
 # Where a cell may begin: some spreadsheets split lines at semicolons, whatever the quotes say.
 _FORMULA = re.compile(r'(^|[;\n])(?=[ "]*[-=+@\uff1d\uff0b\uff0d\uff20])')
+_UNLISTED: Any = {"intercept": True, "coef": True, "inference": True, "survival": {"baseline"}}
 
 
 def records(result: Result, level: float = 0.95) -> list[dict[str, Any]]:
@@ -93,7 +94,7 @@ def to_json(result: Result, level: float = 0.95) -> str:
 def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any]:
     rows = coefficients(result, estimate, level)
     return {
-        **estimate.model_dump(mode="json", exclude={"intercept", "coef", "inference"}),
+        **estimate.model_dump(mode="json", exclude=_UNLISTED),
         "rank": result.rank(estimate),
         "statistics": {k: v if math.isfinite(v) else None for k, v in estimate.statistics.items()},
         "coefficients": {row.term: row.estimate for row in rows},

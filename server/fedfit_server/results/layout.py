@@ -39,6 +39,12 @@ def number(value: float | None) -> str:
     return format(value, ".4f" if 0.01 <= abs(value) < 1e6 else "#.3g" if abs(value) < 1 else ".4e")
 
 
+def p_value(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

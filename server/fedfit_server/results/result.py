@@ -13,6 +13,7 @@ from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas.interactions import EmptyCells
 from fedfit_common.study.plan import Plan
 from fedfit_server.federation.rounds import Round
+from fedfit_server.results.hazards import Survival
 
 FORMAT: Literal[2] = 2
 """Format 2 adds optional fields to format 1."""
@@ -93,11 +94,14 @@ class Estimate(Schema):
     tuning: Tuning | None = None
     held_out: HeldOut | None = None
     random: RandomIntercept | None = None
+    survival: Survival | None = None
 
     @property
     def statistics(self) -> dict[str, float]:
         """Its parameters of spread and, of an unpenalised fit, measures such as the AIC."""
         inference, spread = self.inference, {}
+        if self.survival and self.survival.concordance is not None:
+            spread["concordance"] = self.survival.concordance
         if self.dispersion is not None:
             spread["theta"] = 1 / self.dispersion if self.dispersion else math.inf
         if self.random:

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 
 from fedfit_server.results import export
-from fedfit_server.results.layout import Section, Table, as_text, count, number, templates
+from fedfit_server.results.layout import Section, Table, as_text, count, number, p_value, templates
 from fedfit_server.results.result import INTERCEPT, Estimate, Result
 from fedfit_server.results.statistics import Coefficient, coefficients, is_normal, joint_tests
 
@@ -90,6 +90,8 @@ class Summary:
             if len(rows) > MAX_ROWS:
                 section.remarks.append(f"The first {MAX_ROWS} rows are shown; exports have all.")
         _add_inference(section, result, estimate)
+        if estimate.survival:
+            estimate.survival.add_to(section, result.guarded)
         return section
 
 
@@ -122,8 +124,6 @@ def _overview(result: Result) -> dict[str, str]:
         facts["Event"] = f"{study.outcome} = {event}"
     if study.matrix:
         facts["Response"] = study.matrix.response
-    if result.plan.event:
-        facts["Event"] = f"{study.outcome} is {result.plan.event}"
     facts |= result.structure.facts()
     if study.where:
         facts["Where"] = "; ".join(study.where)
@@ -197,7 +197,7 @@ def _coefficient_table(rows: list[Coefficient], estimate: Estimate, level: float
             columns["refit"] = [number(row.refit) for row in rows]
         columns["std err"] = [number(row.std_error) for row in rows]
         columns[letter] = [_statistic(row.statistic) for row in rows]
-        columns[f"P>|{letter}|"] = [_p_value(row.p_value) for row in rows]
+        columns[f"P>|{letter}|"] = [p_value(row.p_value) for row in rows]
         columns[f"[{tail:.6g}"] = [number(row.lower) for row in rows]
         columns[f"{1 - tail:.6g}]"] = [number(row.upper) for row in rows]
     return Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
@@ -229,7 +229,7 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
         kind = "the mixed model's own" + ", widened for any overdispersion" * robust
         kind += ". Given its intercept, a group's rows count as independent"
     if tests := joint_tests(result, estimate)[:MAX_ROWS]:
-        rows = [[t.term, _statistic(t.statistic), str(t.df), _p_value(t.p_value)] for t in tests]
+        rows = [[t.term, _statistic(t.statistic), str(t.df), p_value(t.p_value)] for t in tests]
         section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))
     section.remarks.append(f"Standard errors are {kind}.")
     if inference.withheld:
@@ -250,9 +250,3 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
 
 def _statistic(value: float | None) -> str:
     return f"{value:.2f}" if value is not None and abs(value) < 1e6 else number(value)
-
-
-def _p_value(value: float | None) -> str:
-    if value is None:
-        return ""
-    return "<0.001" if value < 0.001 else f"{value:.3f}"

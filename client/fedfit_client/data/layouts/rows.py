@@ -27,7 +27,7 @@ class Rows:
     def design(
         self, table: Table, selection: Selection, coder: Coder, rows: Indices, members: Members
     ) -> Design:
-        if table.cluster is not None:
+        if table.cluster is not None and not coder.plan.study.timed:  # risk sets span the parts
             return design_on(table.cluster, table.parts, selection, coder, members)
         size = len(members.ids)
         x, y = allocate((size, coder.width), table.memory), np.empty(size)
@@ -40,4 +40,7 @@ class Rows:
         x = np.empty((len(ids), coder.width))
         offsets = np.empty(len(ids)) if coder.has_offsets else None
         coder.write(table.chunks(selection), ids, x, None, offsets)
-        return NewRows(x, {}, offsets, tuple(coder.beyond_boundaries(table.chunks(selection))))
+        warnings, strata = tuple(coder.beyond_boundaries(table.chunks(selection))), None
+        if coder.plan.strata():
+            strata = np.concatenate([*map(coder.strata, table.chunks(selection))])
+        return NewRows(x, {}, offsets, warnings, strata)

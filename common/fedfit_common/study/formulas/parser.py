@@ -1,8 +1,8 @@
 """R's formula notation, with a fixed list of transforms.
 
-formula     = variable "~" sum
+formula     = (variable | "Surv(" [time ","] time "," status ")") "~" sum
 sum         = summand {("+" | "-") summand}
-summand     = "0" | "1" | "offset(" arithmetic ")" | "(1 |" group ")" | product
+summand     = "0" | "1" | "offset(" arithmetic ")" | "(1 |" group ")" | "strata(" list ")" | product
 group       = "site()" | ["site():"] column
 product     = interaction {("*" | "/") interaction}
 interaction = power {":" power}
@@ -10,6 +10,7 @@ power       = "(" sum ")" ["^" number] | "." ["^" number] | variable
 variable    = column | function "(" arguments ")" | "I(" condition ")"
 """
 
+import re
 from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Literal
@@ -39,6 +40,11 @@ def parse(text: str, rest: tuple[str, ...] = ()) -> Formula:
     return _Parser(text, rest).formula()
 
 
+def is_surv(text: str) -> bool:
+    """Whether its response is a time to an event, be the rest valid or not."""
+    return bool(re.match(r"\s*Surv\s*\(", text))
+
+
 class _Parser:
     def __init__(self, text: str, rest: tuple[str, ...]) -> None:
         self.tokens = Tokens(text)
@@ -48,10 +54,12 @@ class _Parser:
         self.as_factor: dict[str, Variable] = {}
         self.offsets: dict[Variable, None] = {}
         self.random: Grouping | None = None
+        self.times: list[Variable] = []
+        self.strata: dict[Variable, None] = {}
         self.work = 0
 
     def formula(self) -> Formula:
-        response = self.variable()
+        response = self.surv() if self.tokens.calls("Surv") else self.variable()
         if response.basis or response.bands[2:] or response == SITE or self.factors:
             raise StudyError("the response must be one number, as in y or log(y)")
         self.tokens.expect("~")
@@ -71,9 +79,15 @@ class _Parser:
             self.uses_rest,
             offsets,
             random=self.random,
+            times=tuple(self.times),
+            strata=tuple(self.strata),
         )
         if self.random and self.random.column in response.columns:
             raise StudyError(f"the response cannot also be the groups of {self.random}")
+        if self.random and self.times:
+            raise StudyError("a Cox model takes no random intercept; use strata() or `cluster`")
+        if self.times and self.times[-1] in (*formula.variables, *formula.strata):
+            raise StudyError(f"the time {self.times[-1].label!r} is also among the covariates")
         labelled: dict[str, Variable] = {}
         for variable in formula.parts[1:]:
             if len(response.columns) == 1 and response.column in variable.columns:
@@ -97,6 +111,8 @@ class _Parser:
                 self.offset()
             elif sign == "+" and self.tokens.begins("(", "1", "|") and not self.tokens.depth:
                 self.grouping()
+            elif sign == "+" and self.tokens.calls("strata") and not self.tokens.depth:
+                self.stratify()
             else:
                 for term in self.product():
                     if sign == "+":
@@ -210,6 +226,35 @@ class _Parser:
             if self.random or others or self.tokens.accept("/"):
                 raise StudyError(_ONE_INTERCEPT)
         self.random = Grouping(column, SITE.column in parts)
+
+    def surv(self) -> Variable:
+        """Returns the status, which may be a condition."""
+        self.tokens.take(), self.tokens.take()
+        with self.tokens.nested():
+            while self.tokens.more_arguments() and len(self.times) < 2:
+                derived = self.tokens.calls("I")
+                time = self.variable() if derived else _variable(arithmetic.read(self.tokens))
+                self.times.append(time)
+                self.tokens.expect(",")
+            if not self.times or self.tokens.more_arguments():
+                raise StudyError("write Surv(time, status), or Surv(start, stop, status)")
+            compared = not self.tokens.calls("I") and self.tokens.encloses(*where.OPERATORS)
+            return self.indicator() if compared else self.variable()
+
+    def stratify(self) -> None:
+        if not self.times:
+            raise StudyError("strata() needs a response such as Surv(time, status)")
+        self.tokens.take(), self.tokens.take()
+        with self.tokens.nested():
+            while True:
+                variable = self.variable()
+                if not variable.groups:
+                    raise StudyError("strata() takes columns, cut(), conditions in I() and site()")
+                if variable != SITE and not variable.condition:
+                    self.factors.setdefault(variable.column, None)
+                self.strata[variable] = None
+                if not self.tokens.accept(","):
+                    break
 
     def indicator(self) -> Variable:
         condition = where.read(self.tokens)

@@ -70,6 +70,11 @@ class Variable(Expression):
         return bool(self.steps or self.basis or self.condition)
 
     @property
+    def groups(self) -> bool:
+        """Whether its values can be read as labels."""
+        return not (self.steps or self.basis)
+
+    @property
     def names(self) -> list[str]:
         if self.basis is None:
             return [self.label]
@@ -109,6 +114,10 @@ class Formula:
     offsets: tuple[Variable, ...]
     """Their sum is a term whose coefficient is 1."""
     random: Grouping | None = None
+    times: tuple[Variable, ...] = ()
+    """Of Surv(): the stop, or the start and the stop. The response is then the status."""
+    strata: tuple[Variable, ...] = ()
+    """Each combination of their levels has a baseline hazard. `SITE` may be among them."""
 
     @property
     def variables(self) -> list[Variable]:
@@ -117,8 +126,9 @@ class Formula:
 
     @property
     def parts(self) -> list[Variable]:
-        """All that is read from a row: the response, the covariates and the offsets."""
-        return [v for v in (self.response, *self.variables, *self.offsets) if v != SITE]
+        """All that is read from a row: the response, any times, and the right-hand side."""
+        parts = self.response, *self.times, *self.variables, *self.offsets, *self.strata
+        return [variable for variable in parts if variable != SITE]
 
     @property
     def indicators(self) -> list[Variable]:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from fedfit_common.errors import StudyError
@@ -31,7 +32,7 @@ class Tokens:
     """A cursor for recursive descent."""
 
     def __init__(self, text: str) -> None:
-        text = unicodedata.normalize("NFC", text)
+        self._text = text = unicodedata.normalize("NFC", text)
         self._tokens = [
             Token(kind, match[kind], match.start())
             for match in _TOKEN.finditer(text)
@@ -73,6 +74,24 @@ class Tokens:
             depth += (token[:2] == ("sign", "(")) - (token[:2] == ("sign", ")"))
             ahead += 1
         return False
+
+    def _ahead(self, sign: str) -> Iterator[int]:
+        """Where the sign is still to come at this level of brackets."""
+        depth = 0
+        for kind, text, position in self._tokens[self._index :]:
+            depth += kind == "sign" and (text in "([") - (text in ")]")
+            if depth < 0:
+                return
+            if (kind, text, depth) == ("sign", sign, 0):
+                yield position
+
+    def more_arguments(self) -> bool:
+        return any(self._ahead(","))
+
+    def split(self, sign: str) -> list[str]:
+        """The text, at each such sign outside brackets."""
+        cuts = [-1, *self._ahead(sign), len(self._text)]
+        return [self._text[start + 1 : end] for start, end in pairwise(cuts)]
 
     def expect(self, *words: str) -> str:
         return self.accept(*words) or self.fail(" or ".join(words))

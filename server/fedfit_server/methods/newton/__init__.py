@@ -106,7 +106,7 @@ def _start(federation: Federation, descent: Descent) -> Pilot | None:
     problem, family = descent.problem, descent.problem.family
     settled = problem.penalty is None or isinstance(problem.study.alpha, float)
     if settled and family.starts_at(problem.spread):
-        federation.hold(descent.visit(descent.theta, family))
+        federation.hold(descent.visit(descent.theta, family, sharp=family.timed))
         return None
     federation.hold(descent.visit(descent.theta, families.pilot(family, problem.spread)))
     federation.phase = "tuning"

@@ -143,13 +143,13 @@ class WorkingSet(Curvature):
         return WorkingSet(self.problem, columns=self.columns)
 
     def independent(self) -> WorkingSet:
-        """Without the columns that are combinations of earlier ones."""
+        """Without the columns that are combinations of earlier ones, or of a model's strata."""
         assert self.columns is not None and self.gram is not None and self.hessian is not None
         gram, first = self.gram, int(not self.problem.free[0])
         factor, keep = np.zeros_like(gram), np.ones(len(gram), dtype=bool)
         for j in range(first, len(gram)):  # Cholesky's method, passing over zero pivots
-            rest = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
-            keep[j] = rest[0] > 1e-11 * gram[j, j]
+            rest = self.hessian[j:, j] - factor[j:, :j] @ factor[j, :j]
+            keep[j] = rest[0] > 1e-11 * gram[j, j] * self.hessian[0, 0]
             if keep[j]:
                 factor[j:, j] = rest / np.sqrt(rest[0])
         both = np.ix_(keep, keep)

@@ -12,6 +12,7 @@ TITLES = {
     "coefficients": "Coefficients",
     "quantiles": "Coefficients across quantiles",
     "matrix": "Coefficient matrix",
+    "survival": "Survival",
     "tuning": "Cross-validation",
     "convergence": "Convergence",
 }

@@ -11,6 +11,7 @@ from fedfit_common.families import FAMILIES
 from fedfit_common.labels import fold, listing
 from fedfit_common.service.web.sessions import text, texts
 from fedfit_common.study.definition import Study
+from fedfit_common.study.formulas import parser
 
 # Left empty, each keeps the study's default. Pydantic turns the text into numbers.
 _PLAIN = ("name", "dataset", "where", "missing", "holdout", "penalty", "alpha", "method")
@@ -37,6 +38,8 @@ def read_study(form: FormData, offers: Mapping[str, Mapping[str, str]], needs_mo
 
 def _settings(form: FormData, needs_model: bool) -> dict[str, Any]:
     kind = text(form, "loss")
+    if kind == "huber" and parser.is_surv(text(form, "formula")):  # ticked from the start
+        kind = ""
     family = FAMILIES.get(kind)
     names = [*_PLAIN, "max_rounds", "covariance", *(family.own_keys() if family else ())]
     settings: dict[str, Any] = {name: text(form, name) for name in names if text(form, name)}
