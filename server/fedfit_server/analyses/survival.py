@@ -18,8 +18,8 @@ from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.rounds import Round
 from fedfit_server.methods.cox import times
-from fedfit_server.results.curves import Curve, Curves, LogRank
-from fedfit_server.results.plots.survival import kaplan_meier
+from fedfit_server.results.curves import Curves, LogRank
+from fedfit_server.results.life_table import Curve
 
 MAX_GROUPS = 100
 _EVERYONE = "All"
@@ -66,7 +66,7 @@ class KaplanMeier(Analysis[Curves]):
         return result
 
     def figures(self, result: Curves | None, rounds: list[Round]) -> dict[str, Any]:
-        return {"survival": kaplan_meier(result)} if result else {}
+        return {"survival": result.figure()} if result else {}
 
 
 def _stratified(study: Study) -> Study:

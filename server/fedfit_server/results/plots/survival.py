@@ -1,13 +1,10 @@
 """Survival curves as journals print them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fedfit_common.schema import Array
+from fedfit_server.results.life_table import Curve
 from fedfit_server.results.plots.style import COLORS, Spec, axis, escape, figure, heading, on
-
-if TYPE_CHECKING:
-    from fedfit_server.results.curves import Curve, Curves
 
 _MAX_POINTS = 2000
 _MAX_MARKS = 200
@@ -15,26 +12,26 @@ _PLOT, _GAP, _LINE = 340, 90, 22
 """Heights in pixels."""
 
 
-def kaplan_meier(result: Curves) -> Spec:
+def kaplan_meier(curves: list[Curve], time: str, ticks: Array, test: str) -> Spec:
     """With intervals, marks for censoring, the log-rank test, and numbers at risk below."""
-    ticks, data = result.ticks(), list[Spec]()
-    for index, curve in enumerate(result.curves):
+    data = list[Spec]()
+    for index, curve in enumerate(curves):
         color = COLORS[index % len(COLORS)]
         dash = ("solid", "dash", "dot")[index // len(COLORS) % 3]
-        data += _traces(curve, color, dash, named=len(result.curves) > 1)
+        data += _traces(curve, color, dash, named=len(curves) > 1)
         counts = [f"{count:,.0f}" for count in curve.at_risk(ticks)]
         places = {"x": ticks.tolist(), "y": [index] * len(ticks), "xaxis": "x", "yaxis": "y2"}
         text = {"mode": "text", "text": counts, "textfont": {"color": color}, "cliponaxis": False}
         data.append({"type": "scatter", **places, **text, "showlegend": False, "hoverinfo": "skip"})
-    count, end = len(result.curves), max(float(curve.times[-1]) for curve in result.curves)
+    count, end = len(curves), max(float(curve.times[-1]) for curve in curves)
     height = _PLOT + _GAP + _LINE * count
     title = heading("Number at risk", 1) | {"xref": "x domain"}
-    test = heading("", 0) | {"text": f"Log-rank {escape(str(result.log_rank), 80)}", "x": 1}
-    groups = {"tickvals": [*range(count)], "ticktext": [escape(c.group) for c in result.curves]}
+    remark = heading("", 0) | {"text": escape(test, 80), "x": 1, "xanchor": "right"}
+    groups = {"tickvals": [*range(count)], "ticktext": [escape(c.group) for c in curves]}
     return figure(
         data,
         height + 60,
-        xaxis=axis(escape(result.time), tickvals=ticks.tolist(), range=[-0.03 * end, 1.02 * end]),
+        xaxis=axis(escape(time), tickvals=ticks.tolist(), range=[-0.03 * end, 1.02 * end]),
         yaxis=axis("Survival probability", range=[0, 1.02], domain=[1 - _PLOT / height, 1]),
         yaxis2=axis(
             domain=[0, _LINE * count / height],
@@ -43,7 +40,7 @@ def kaplan_meier(result: Curves) -> Spec:
             zeroline=False,
             **groups,
         ),
-        annotations=[title, *[test | {"xanchor": "right"}] * bool(result.log_rank)],
+        annotations=[title, remark],
     )
 
 
