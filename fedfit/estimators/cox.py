@@ -77,7 +77,7 @@ class CoxRegressor(Estimator):
             raise DataError(f"y has {len(status)} rows, but X has {len(risk)}")
         codes = np.zeros(len(risk)) if strata is None else self._codes(strata, len(risk))
         rows = FollowUp.of(times, codes, status)
-        concordant, pairs = concordance(rows, RiskIndex(rows, rows.event_times()), risk)
+        concordant, pairs = concordance(rows, RiskIndex(rows, rows.event_times()), np.log(risk))
         return concordant / pairs if pairs else np.nan
 
     def __sklearn_tags__(self) -> Tags:

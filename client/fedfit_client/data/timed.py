@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedfit_client.data.block import Block
-from fedfit_client.data.design import Design
+from fedfit_client.data.design import Design, MemoryBlocks
 from fedfit_client.data.memo import Memo
 from fedfit_client.release import Release
 from fedfit_common.errors import DataError
@@ -20,18 +20,19 @@ _MAX_OFFSET = 50
 
 
 class TimedBlock(Block):
-    """y is the status."""
+    """Holds z = (1, x − `origin`), of which its x is a view. y is the status."""
 
     def __init__(
         self,
-        x: Array,
+        z: Array,
+        origin: Array,
         rows: FollowUp,
         patients: Indices | None,
         offsets: Array | None,
         groups: Indices | None,
     ) -> None:
-        super().__init__(x, rows.status, patients, offsets, owned=True, groups=groups)
-        self.rows = rows
+        super().__init__(z[:, 1:], rows.status, patients, offsets, owned=True, groups=groups)
+        self.origin, self.rows, self._z = self.origin + origin, rows, z
         self.latest = Memo(3), Memo(1)
         """For its likelihood at recent points: without any columns, and with some."""
         self._columns = Memo(1)
@@ -51,19 +52,21 @@ class TimedBlock(Block):
         return index
 
     def z(self, shift: Array, columns: Indices | None = None) -> Array:
-        """Remembered, and so not to be changed."""
-        columns = np.arange(len(shift)) if columns is None else columns
+        """No copy, and so not to be changed."""
+        every = np.arange(len(shift))
+        columns = every if columns is None else columns
         if not len(columns):
             return np.ones((len(self.y), 1))
+        if np.array_equal(columns, every) and not shift.any():
+            return self._z
         compute = partial(super().z, shift, columns)
         return self._columns.get((shift.tobytes(), columns.tobytes()), compute)
 
     def copy(self, which: Indices, rows: FollowUp) -> TimedBlock:
         """Of some of its rows, with this follow-up."""
-        others: Any = (
-            None if v is None else v[which] for v in (self.patients, self.offsets, self.groups)
-        )
-        return TimedBlock(self.x[which] + self.origin, rows, *others)
+        vectors = self.patients, self.offsets, self.groups
+        others: Any = (None if vector is None else vector[which] for vector in vectors)
+        return TimedBlock(self._z[which], self.origin, rows, *others)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,14 @@ class TimedDesign(Design):
     def block(self, rows: Indices) -> TimedBlock:
         return self.blocks.copy(rows, self.blocks.rows.take(rows))
 
+    def in_blocks(self) -> Design:
+        """Without its times. Sums over small blocks need less memory."""
+        whole = self.blocks
+        parts = MemoryBlocks(whole.x, whole.y, self.patients, whole.offsets, groups=self.groups)
+        for part in parts.blocks:
+            part.origin = part.origin + whole.origin
+        return Design(parts, self.shape, self.ids, self.patients, groups=self.groups)
+
 
 def timed(design: Design, times: Array, strata: Array) -> TimedDesign:
     """`times` holds each of the design's rows' stop, or its start and stop."""
@@ -80,21 +91,24 @@ def timed(design: Design, times: Array, strata: Array) -> TimedDesign:
     y, offsets = (np.concatenate([piece[name] for piece in pieces]) for name in ("y", "offsets"))
     if np.abs(offsets).max(initial=0) > _MAX_OFFSET:
         raise DataError(f"an offset of a log hazard must lie within ±{_MAX_OFFSET}: centre it")
-    rows = FollowUp.of(times, strata, y)
+    rows, patients, groups = FollowUp.of(times, strata, y), design.patients, design.groups
     # In order of time, sums over risk sets read memory in turn. A cluster's rows stay together.
-    patients, groups = design.patients, design.groups
     order = rows.order() if patients is None and groups is None else np.arange(len(y))
-    x, places, end = np.empty((len(y), design.width)), np.empty_like(order), 0
+    z, places, end = np.ones((len(y), 1 + design.width)), np.empty_like(order), 0
     places[order] = np.arange(len(y))
+    origin = np.sum([piece["sums"] for piece in pieces], axis=0) / max(len(y), 1)
     for piece in pieces:
-        x[places[end : (end := end + len(piece["y"]))]] = piece["x"]
-    block = TimedBlock(
-        x, rows.take(order), patients, offsets[order] if offsets.any() else None, groups
-    )
+        z[places[end : (end := end + len(piece["y"]))], 1:] = piece["x"] - (
+            origin - piece["origin"]
+        )
+    offset = offsets[order] if offsets.any() else None
+    block = TimedBlock(z, origin, rows.take(order), patients, offset, groups)
     return TimedDesign(block, design.shape, design.ids[order], patients, groups=groups)
 
 
 def _contents(block: Block) -> Release:
-    x = block.x + block.origin if block.origin.any() else block.x
-    offsets = np.zeros(len(x)) if block.offsets is None else block.offsets
-    return Release({"x": x, "y": block.y, "offsets": offsets})
+    offsets = np.zeros(len(block.y)) if block.offsets is None else block.offsets
+    sums = block.sums + len(block.y) * block.origin
+    return Release(
+        {"x": block.x, "origin": block.origin, "sums": sums, "y": block.y, "offsets": offsets}
+    )

@@ -37,7 +37,7 @@ _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
 _OVER_TIME: dict[str, type[Statistic[Any]]] = {
     "open": cox.TimedMeanSums,
     "spread": SpreadSums,
-    "influence": InfluenceSums,
+    "influence": cox.TimedInfluence,
     "histories": OwnHistories,
     "risk_sets": cox.RiskSetSums,
     "gradient": cox.CoxGradient,

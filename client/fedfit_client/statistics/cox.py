@@ -14,6 +14,7 @@ from fedfit_client.statistics import folds
 from fedfit_client.statistics.base import RowSums
 from fedfit_client.statistics.moments import MeanSums
 from fedfit_client.statistics.partial_likelihood import NO_COLUMNS, PartialLikelihood, risk_totals
+from fedfit_client.statistics.sandwich import InfluenceSums
 from fedfit_client.statistics.terms import Linear, Products, Special, Term, Total
 from fedfit_common.errors import StudyError
 from fedfit_common.protocol import triangle
@@ -31,6 +32,11 @@ class TimedMeanSums(MeanSums):
             "log_duration": Total(np.log(lasted + (lasted == 0))),
             "log_stop": Total(np.log(rows.stop + (rows.stop == 0))),
         }
+
+
+class TimedInfluence(InfluenceSums):
+    def answer(self, design: Design, disclose: bool) -> Release:
+        return super().answer(cast(TimedDesign, design).in_blocks(), disclose)
 
 
 class RiskSetSums(RowSums[RiskSets]):
@@ -65,7 +71,9 @@ class _CoxSums[Q: BaseModel](RowSums[Q]):
         self, block: TimedBlock, at: Point, columns: Indices | None
     ) -> PartialLikelihood:
         some = np.arange(self.width) if columns is None else columns
-        whole, shift = self._whole, self._whole.shift(self.center)
+        # Its own risk sets give the same about any centre, and this one needs no copy of z.
+        whole, center = self._whole, self.center if at.risk else self._whole.origin
+        shift = whole.shift(center)
 
         def own() -> PartialLikelihood:
             risk = at.loss.mean(whole.predictor(at, shift))
@@ -74,14 +82,14 @@ class _CoxSums[Q: BaseModel](RowSums[Q]):
 
         totals = at.risk
         if totals is None:
-            key = at.coef.tobytes(), shift.tobytes(), some.tobytes()
+            key = at.coef.tobytes(), some.tobytes()
             likelihood = whole.latest[bool(len(some))].get(key, own)
             if block is whole:
                 return likelihood
             totals = likelihood.efron.totals
         elif totals.at_risk.shape[1] != 1 + len(some):
             raise StudyError("the risk sets' totals are not on the question's columns")
-        return PartialLikelihood(block, block.shift(self.center), at, some, totals)
+        return PartialLikelihood(block, block.shift(center), at, some, totals)
 
 
 class CoxGradient(_CoxSums[Gradient]):
@@ -91,7 +99,7 @@ class CoxGradient(_CoxSums[Gradient]):
         question, fold = self.question, self.question.fold
         here = self.likelihood(block, question.at, None if fold else NO_COLUMNS)
         keep = folds.members(block, fold, shift) if fold else np.ones(len(block.y))
-        losses, martingale = keep * here.losses(), keep * here.martingale
+        losses, martingale = keep * here.losses, keep * here.martingale
         terms: dict[str, Term] = {
             "gradient": Linear(-martingale),
             "score2": Total(martingale * martingale),
@@ -100,7 +108,7 @@ class CoxGradient(_CoxSums[Gradient]):
             terms["gradient"] = Special(-keep * block.y, here.schoenfeld)
             terms["rows"] = Total(keep)
         if question.baseline:
-            before = self.likelihood(block, question.baseline, NO_COLUMNS).losses()
+            before = self.likelihood(block, question.baseline, NO_COLUMNS).losses
             terms["change"] = Total(losses - keep * before)
         if question.total:
             terms["loss"] = Total(losses)
@@ -109,7 +117,7 @@ class CoxGradient(_CoxSums[Gradient]):
         return terms
 
 
-def _hessian(likelihood: PartialLikelihood, g: Array | None = None) -> Term:
+def _hessian(likelihood: PartialLikelihood, g: Array) -> Term:
     expected = likelihood.expected(g)
 
     def total(weights: Array) -> Array:
@@ -141,20 +149,23 @@ class CoxScores(_CoxSums[Scores]):
 
     def timed_terms(self, block: TimedBlock, shift: Array) -> dict[str, Term]:
         likelihood = self.likelihood(block, self.question.at, self.question.columns)
-        scores, z, starts = likelihood.scores(), likelihood.z, block.clusters()
+        scores, starts = likelihood.scores(), block.clusters()
         if self.question.inverse is not None:
+            z = block.z(shift, self.question.columns)
             leverage = np.einsum("ij,ij->i", z @ triangle.unpack(self.question.inverse), z)
-            scores /= 1 - leverage.clip(0, 0.9)[:, None]
-        sums = scores if starts is None else np.add.reduceat(scores, starts)
+            scores = iter([np.vstack([*scores]) / (1 - leverage.clip(0, 0.9)[:, None])])
+        if starts is not None:
+            scores = iter([np.add.reduceat(np.vstack([*scores]), starts)])
+        products = triangle.pack(np.asarray(sum(part.T @ part for part in scores)))
+        clusters = np.array(float(len(block.y if starts is None else starts)))
         squares = likelihood.martingale**2
 
         def total(weights: Array) -> Array:
-            own = weights is squares
-            return triangle.pack(sums.T @ sums) if own else likelihood.products(weights)
+            return products if weights is squares else likelihood.products(weights)
 
         return {
             "scores": Special(squares, total),
-            "clusters": Special(np.ones(len(z)), lambda _: np.array(float(len(sums)))),
+            "clusters": Special(np.ones(len(squares)), lambda _: clusters),
         }
 
 
@@ -162,7 +173,7 @@ class CoxErrors(_CoxSums[Errors]):
     def timed_terms(self, block: TimedBlock, shift: Array) -> dict[str, Term]:
         if self.question.held_out:
             raise StudyError("the study holds no rows out")
-        losses = self.likelihood(block, self.question.at, NO_COLUMNS).losses()
+        losses = self.likelihood(block, self.question.at, NO_COLUMNS).losses
         return {"rows": Total(np.ones(len(losses))), "nll": Total(losses)}
 
 

@@ -4,6 +4,7 @@ Given the totals of its risk sets, each row has its own share of the loss and of
 Shares add across sites, whether the totals are over all of them or over this one.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -54,52 +55,71 @@ class PartialLikelihood:
     def martingale(self) -> Array:
         return self.block.y - self.expected()
 
+    @cached_property
     def losses(self) -> Array:
-        index, losses = self.index, np.zeros(len(self.eta))
-        losses[index.dead] = (self.efron.logs / self.efron.counts)[index.slots]
-        return losses - self.block.y * self.eta
+        logs = np.append(self.efron.logs() / self.efron.counts, 0)
+        return np.asarray(self.block.y * (logs[self.index.last] - self.eta))
 
     def schoenfeld(self, weights: Array) -> Array:
         """Σ w·(z − the risk set's mean), for weights that are 0 but at events."""
-        index = self.index
+        index, efron = self.index, self.efron
         by_time = np.bincount(index.slots, weights[index.dead], index.size)
-        return np.asarray(weights @ self.z - by_time @ self.efron.means)
+        tilts = (by_time / efron.counts)[index.tied] * efron.spared
+        means = (by_time / efron.size) @ efron.totals.at_risk + tilts @ efron.tilt
+        return np.asarray(weights @ self.z - means)
 
     def products(self, weights: Array) -> Array:
         return triangle.pack(_gram(self.z, weights))
 
-    def mean_products(self, g: Array | None = None) -> Array:
+    def mean_products(self, g: Array) -> Array:
         """What the Hessian has less than `products`: its events' share of the risk sets' means.
 
         The intercept's line is left as it is, since it is not fitted and gives the mean curvature.
         """
-        index, (u, v) = self.index, self._roots
-        share = np.bincount(index.slots, minlength=index.size) / self.efron.counts
-        share *= 1 if g is None else g
-        total = _gram(u, share) + _gram(v, share[index.tied])
+        index, efron = self.index, self.efron
+        own = np.bincount(index.slots, minlength=index.size) * g
+        share = (own / efron.counts)[index.tied]
+        across = efron.tied_means.T * (share * efron.spared) @ efron.tilt
+        total = _gram(efron.totals.at_risk, own / efron.size**2) + across + across.T
+        total += _gram(efron.tilt, share * efron.squares()[1])
         total[0] = total[:, 0] = 0
         return triangle.pack(total)
 
-    @cached_property
-    def _roots(self) -> tuple[Array, Array]:
-        return self.efron.roots()
+    def scores(self) -> Iterator[Array]:
+        """Lin and Wei's residuals, some rows at a time: each row's influence on the gradient."""
+        index, efron, at_risk = self.index, self.efron, self.efron.totals.at_risk
+        across, squares = efron.squares()
+        means = np.zeros((index.size + 1, self.z.shape[1]))
+        np.multiply(at_risk, (efron.hazard / efron.size)[:, None], out=means[:-1])
+        means[index.tied] += across[:, None] * efron.tilt
+        index.running(means)
+        # For a row whose event is tied: what it is spared, and how its set's mean is tilted.
+        spared = efron.spared[:, None] * efron.tied_means + squares[:, None] * efron.tilt
+        tilts = (efron.spared / efron.counts[index.tied])[:, None] * efron.tilt
+        own = self.block.y / np.append(efron.size, np.inf)[index.last]
+        for rows in _pieces(self.z):
+            last, risk = index.last[rows], self.risk[rows, None]
+            scores = means.take(last, axis=0)
+            if index.before is not None:
+                scores -= means.take(index.before[rows], axis=0)
+            scores *= risk
+            scores += self.martingale[rows, None] * self.z[rows]
+            if index.size:
+                scores -= own[rows, None] * at_risk.take(last, axis=0, mode="clip")
+            some = slice(*np.searchsorted(index.tied_rows, [rows.start, rows.stop]))
+            tied, slots = index.tied_rows[some] - rows.start, index.tied_slots[some]
+            scores[tied] -= risk[tied] * spared[slots] + tilts[slots]
+            yield scores
 
-    def scores(self) -> Array:
-        """Lin and Wei's residuals: each row's influence on the gradient."""
-        index, (means, spared) = self.index, self.efron.weighted_means()
-        scores = index.during(means)
-        scores[index.tied_rows] -= spared[index.tied_slots]
-        scores *= self.risk[:, None]
-        scores += self.martingale[:, None] * self.z
-        scores[index.dead] -= self.efron.means[index.slots]
-        return scores
+
+def _pieces(z: Array) -> Iterator[slice]:
+    """Of rows, few enough to stay in the cache."""
+    step = max(2**15 // z.shape[1], 256)
+    return (slice(start, start + step) for start in range(0, max(len(z), 1), step))
 
 
 def _gram(z: Array, weights: Array) -> Array:
-    """Σ w·zz', a few rows at a time so that they stay in the cache."""
-    total, step = np.zeros((z.shape[1],) * 2), max(2**16 // z.shape[1], 512)
-    roots = np.sqrt(weights)
-    for start in range(0, len(z), step):
-        part = z[start : start + step] * roots[start : start + step, None]
-        total += part.T @ part
-    return total
+    """Σ w·zz'."""
+    roots = np.sqrt(weights)[:, None]
+    parts = (z[rows] * roots[rows] for rows in _pieces(z))
+    return np.asarray(sum(part.T @ part for part in parts))

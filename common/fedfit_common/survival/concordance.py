@@ -5,6 +5,9 @@ import numpy as np
 from fedfit_common.schema import Array, Indices
 from fedfit_common.survival.follow_up import FollowUp, RiskIndex
 
+_ROUNDING = 1e-12
+"""Equal rows differ by less, wherever their sites centred them."""
+
 
 def concordance(rows: FollowUp, index: RiskIndex, eta: Array) -> tuple[float, float]:
     """The concordant pairs, of which a tie in eta is half, and all comparable pairs.
@@ -13,7 +16,8 @@ def concordance(rows: FollowUp, index: RiskIndex, eta: Array) -> tuple[float, fl
     """
     # A row meets the events at the places below its mark. Entries take back what came before them.
     marks = np.where(index.last < index.size, index.last + (rows.status == 0), -1)
-    ranks = np.unique(eta, return_inverse=True)[1]
+    order, ranks = np.argsort(eta), np.empty(len(eta), np.int64)
+    ranks[order] = np.cumsum(np.diff(eta[order], prepend=-np.inf) > _ROUNDING)
     if rows.stratum.any():
         ranks = np.unique(rows.stratum * len(eta) + ranks, return_inverse=True)[1]
     first = np.searchsorted(index.events.strata, rows.stratum)
