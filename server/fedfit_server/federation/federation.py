@@ -112,7 +112,7 @@ class Federation:
         return totals
 
     @property
-    def opened(self) -> Sums:
+    def opening_sums(self) -> Sums:
         """The totals with which the sites opened the study."""
         assert self._opening is not None
         return self._opening[1].sums[0]

@@ -22,7 +22,7 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         raise StudyError(
             "a Cox model needs a covariate that varies; for curves alone use `fedfit survival`"
         )
-    if federation.opened["y"] < 0.5:
+    if federation.opening_sums["y"] < 0.5:
         raise DataError("no row has an event, so there is no hazard to fit")
     grid = shared = None
     if problem.guarded and not problem.study.site_strata:

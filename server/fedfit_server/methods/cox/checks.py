@@ -76,7 +76,7 @@ class Checks:
         elif estimate.converged and self._shared and self._grid:
             baseline = _on_grid(self._shared.totals(at), self._grid)
         return Survival(
-            events=round(float(federation.opened["y"])),
+            events=round(float(federation.opening_sums["y"])),
             concordance=concordant / pairs if pairs else None,
             tests=self._tests,
             baseline=baseline,

@@ -16,7 +16,7 @@ from fedfit_server.federation.federation import Federation
 
 def typical(federation: Federation) -> float:
     """The geometric mean of the times at which rows stop, but for those of 0."""
-    sums = federation.opened
+    sums = federation.opening_sums
     return math.exp(float(sums["log_stop"]) / max(float(sums["lasting"]), 1))
 
 
@@ -62,7 +62,7 @@ class Grid:
 
 def grid(federation: Federation, *, wide: bool) -> Grid:
     """More rows fill finer cells. The step is a round number, so studies cannot shift the cells."""
-    sums = federation.opened
+    sums = federation.opening_sums
     lasting = max(float(sums["lasting"]), 1)
     duration = math.exp(float(sums["log_duration"]) / lasting)
     wanted = max(duration / np.clip(lasting**0.5 / 2, 4, 40), 4 * typical(federation) / CELLS)
