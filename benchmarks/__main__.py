@@ -7,6 +7,7 @@ SECTIONS = [
     "fits",
     "likelihoods",
     "mixed",
+    "survival",
     "rounds",
     "interfaces",
     "scale",

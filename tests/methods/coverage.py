@@ -130,6 +130,18 @@ def grouped(count, size, theta, rng, model):
     return [read(table.assign(y=draw(rng, model, eta.to_numpy(), theta)))], [0.5, -0.3]
 
 
+def followed(rows, share, visits, rng, model):
+    """About `share` of the rows have an event, on a whole day. A patient has `visits` rows."""
+    x = np.column_stack([rng.random(rows) < 0.4, rng.normal(size=rows)])
+    event = rng.exponential(100, rows) / np.exp(x @ [0.5, -0.3])
+    end = rng.exponential(80 * share / (1 - share), rows)
+    table = pd.DataFrame(x, columns=["a", "b"]).assign(id=np.arange(rows), status=event < end)
+    table = table.assign(time=np.ceil(np.minimum(event, end))).loc[table.index.repeat(visits)]
+    parts = table[table.id % 3 == 0], table[table.id % 3 > 0]
+    return [read(part).restrict(None, "id" if visits > 1 else None) for part in parts], [0.5, -0.3]
+
+
+COX = {"formula": "Surv(time, status) ~ a + b"}
 LOGISTIC, POISSON, NEGATIVE = ({"family": f} for f in ("binomial", "poisson", "negative_binomial"))
 MIXED = {"formula": "y ~ a + b + (1 | group)"}
 PAIRED = {
@@ -142,6 +154,9 @@ PAIRED = {
         NEGATIVE,
         partial(independent, 1000, None),
     ),
+    "Cox, 200 rows, 70% events": (COX, partial(followed, 200, 0.7, 1)),
+    "Cox, 500 rows, 8% events": (COX, partial(followed, 500, 0.08, 1)),
+    "Cox, 60 patients of 3 like rows": (COX, partial(followed, 60, 0.7, 3)),
     "Mixed least squares, 6 groups of 50": (MIXED, partial(grouped, 6, 50, None)),
     "Mixed least squares, 100 groups of 3": (MIXED, partial(grouped, 100, 3, None)),
     "Mixed logistic, 12 groups of 60": (MIXED | LOGISTIC, partial(grouped, 12, 60, None)),
@@ -159,7 +174,7 @@ def coverage(setting, model, repeats, seed=0):
         sites, truth = sample(np.random.default_rng([seed, repeat]), model)
         result = fit_local(Study(**model), {str(i): site for i, site in enumerate(sites)})
         [estimate] = result.estimates
-        for index, row in enumerate(coefficients(result, estimate)[1:]):
+        for index, row in enumerate(coefficients(result, estimate)[-2:]):
             if row.lower is None:
                 assert estimate.no_inference or estimate.inference.withheld
             hits[repeat, index] = (

@@ -78,10 +78,11 @@ class RiskIndex:
         self.slots = self.last[self.dead]
         """Of the rows that end in an event."""
         self.tied = events.tied
-        among_tied = np.full(self.size, -1)
+        among_tied = np.full(self.size + 1, len(self.tied))
         among_tied[self.tied] = np.arange(len(self.tied))
-        self.tied_rows = self.dead[among_tied[self.slots] >= 0]
-        self.tied_slots = among_tied[self.last[self.tied_rows]]
+        self._ties = among_tied[np.where(rows.status > 0, self.last, self.size)]
+        self.tied_rows = np.flatnonzero(self._ties < len(self.tied))
+        self.tied_slots = self._ties[self.tied_rows]
         self._edges = np.flatnonzero(np.diff(events.strata, prepend=-1, append=-1))
 
     def _place(self, strata: Array, times: Array) -> Indices:
@@ -113,7 +114,8 @@ class RiskIndex:
 
     def dying(self, weights: Array, z: Array) -> Array:
         """For each tied time, Σ w·z over its events."""
-        return by_place(self.tied_slots, weights[self.tied_rows], z[self.tied_rows], len(self.tied))
+        size = len(self.tied)
+        return by_place(self._ties, weights, z, size + 1)[:-1] if size else z[:0]
 
     def during(self, amounts: Array) -> Array:
         """For each row, the sum of the event times' amounts while it is at risk."""
