@@ -53,6 +53,6 @@ def _pairs(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> int:
     """Those of a `first` and a later `second` within one run of equal `groups`."""
     before = np.zeros(len(first) + 1, np.int32)
     np.cumsum(first, out=before[1:])
-    at_start = before[:-1].copy()
-    at_start[1:] *= groups[1:] != groups[:-1]
-    return int(((before[:-1] - np.maximum.accumulate(at_start)) * second).sum(dtype=np.int64))
+    starts = np.flatnonzero(groups[1:] != groups[:-1]) + 1
+    seconds = np.add.reduceat(second, starts, dtype=np.int64)
+    return int((before[:-1] * second).sum(dtype=np.int64) - seconds @ before[starts])

@@ -17,11 +17,13 @@ class Efron:
         self.totals, self.counts, self.tied = totals, totals.events.counts, totals.events.tied
         self.size = np.maximum(totals.at_risk[:, 0], 1e-100)
         ties = np.rint(self.counts[self.tied]).astype(np.int64)
-        self._tie = tie = np.repeat(np.arange(len(ties)), ties)
-        self._each = (self.counts[self.tied] / ties)[tie]  # 1, unless guards reweigh some rows
-        gone = (np.arange(len(tie)) - (np.cumsum(ties) - ties)[tie]) / ties[tie]
-        dying = totals.dying[tie, 0]
-        self._left = np.maximum(self.size[self.tied][tie], dying) - gone * dying
+        self._starts = np.cumsum(ties) - ties
+        self._each = self.counts[self.tied] / ties  # 1, unless guards reweigh some rows
+        gone = (np.arange(ties.sum()) - self._starts.repeat(ties)) * (1 / ties).repeat(ties)
+        dying = totals.dying[:, 0]
+        self._left = np.maximum(self.size[self.tied], dying).repeat(ties) - gone * dying.repeat(
+            ties
+        )
         self._c = gone / self._left
         self.hazard = self._all(1 / self.size, 1 / self._left)
         """Of a row with relative hazard 1."""
@@ -29,7 +31,7 @@ class Efron:
         """Σ c, which is how much less the hazard is for a row whose event it is."""
 
     def _ties(self, values: Array) -> Array:
-        return np.bincount(self._tie, self._each * values, len(self.tied))
+        return np.asarray(self._each * np.add.reduceat(values, self._starts))
 
     def _all(self, single: Array, tied: Array) -> Array:
         sums = single * self.counts
