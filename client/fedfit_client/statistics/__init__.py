@@ -11,7 +11,7 @@ from fedfit_client.statistics.errors import ErrorSums
 from fedfit_client.statistics.gradient import GradientSums
 from fedfit_client.statistics.hessian import CovarianceSums, HessianSums
 from fedfit_client.statistics.histories import OwnHistories
-from fedfit_client.statistics.intercepts import LeastSquaresSums, QuadratureSums
+from fedfit_client.statistics.intercepts import InterceptSums
 from fedfit_client.statistics.local_fit import LocalModel
 from fedfit_client.statistics.moments import LatticeSums, MeanSums, SpreadSums, TailSums
 from fedfit_client.statistics.sandwich import InfluenceSums, ScoreSums
@@ -26,8 +26,7 @@ _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
     "covariances": CovarianceSums,
     "tails": TailSums,
     "dispersion": DispersionSums,
-    "reml": LeastSquaresSums,
-    "quadrature": QuadratureSums,
+    "intercepts": InterceptSums,
     "scores": ScoreSums,
     "influence": InfluenceSums,
     "lattice": LatticeSums,

@@ -1,6 +1,5 @@
 """The sums of a model whose groups each have a normal intercept, which is integrated out here."""
 
-from abc import abstractmethod
 from functools import cache
 
 import numpy as np
@@ -37,8 +36,8 @@ class Groups:
 
 class InterceptSums(RowSums[Intercepts]):
     def check(self) -> None:
-        if self.question.at.loss.integration != self.question.kind:
-            raise StudyError(f"{self.question.kind} does not suit this family")
+        if self.question.at.loss.integration is None:
+            raise StudyError("this family takes no random intercept")
 
     def answer(self, design: Design, disclose: bool) -> Release:
         if disclose:
@@ -51,14 +50,11 @@ class InterceptSums(RowSums[Intercepts]):
 
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
         eta, z = block.predictor(self.question.at, shift), block.z(shift, self.question.columns)
-        return self.integrate(Groups(block, self.question.variance), block.y, eta, z)
+        integrate = self.reml if self.question.at.loss.integration == "reml" else self.quadrature
+        terms = integrate(Groups(block, self.question.variance), block.y, eta, z)
+        return terms
 
-    @abstractmethod
-    def integrate(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]: ...
-
-
-class LeastSquaresSums(InterceptSums):
-    def integrate(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]:
+    def reml(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]:
         r, ones = y - eta, np.ones(len(y))
         totals, sizes = groups.total(r), groups.total(ones)
         means, kept = totals / sizes, 1 / (1 + groups.variance * sizes)
@@ -70,16 +66,13 @@ class LeastSquaresSums(InterceptSums):
             "group_squares": _number(r, pull @ totals),
         }
 
+    def quadrature(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]:
+        """Adaptive Gauss-Hermite quadrature over b, the intercept in standard deviations.
 
-class QuadratureSums(InterceptSums):
-    """Adaptive Gauss-Hermite quadrature over b, the intercept in standard deviations.
-
-    Derivatives are moments under b's posterior (Louis 1982). They are taken with each intercept
-    moving as its group's predictor does. With b held still, a large group's information would be
-    the small difference of two huge numbers.
-    """
-
-    def integrate(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]:
+        Derivatives are moments under b's posterior (Louis 1982). They are taken with each
+        intercept moving as its group's predictor does. With b held still, a large group's
+        information would be the small difference of two huge numbers.
+        """
         family, variance, sd = self.question.at.loss, self.question.variance, groups.variance**0.5
         mode, width = _mode(family, groups, y, eta)
         nodes, logs = _rule(float((sd * width).max(initial=0)))

@@ -1,7 +1,7 @@
 """Poisson regression, for counts and rates."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Poisson(Likelihood):
     aim = "a count, or a rate with offset(log(time))"
     estimand = "the logarithm of the conditional mean"
     ratio = "Rate ratio"
-    integration = "quadrature"
+    integration: ClassVar[Literal["quadrature"] | None] = "quadrature"
 
     kind: Literal["poisson"] = "poisson"
 

@@ -120,15 +120,15 @@ class Intercepts(DesignQuestion):
     with curvature weights w, let k = 1/(1 + variance·Σw). There are the `groups`, their
     `precision` k·Σw, its squares `precision2`, and `between`, the products of k·Σw·z.
 
-    For "reml" the residuals' variance counts as 1, and R is a group's total residual. There are
-    the generalised `squares` of the residuals, `group_squares` of k·R, and `cross`, of k²·R·Σz.
+    For least squares the residuals' variance counts as 1, and R is a group's total residual.
+    There are the residuals' generalised `squares`, `group_squares` of k·R, and `cross`, k²·R·Σz.
 
-    For "quadrature" there is minus the log-likelihood's `value`, its `slope` and `bend` in the
+    For a likelihood there is minus the log-likelihood's `value`, its `slope` and `bend` in the
     variance, and `cross`, the gradient's slope in it. With `excess` there is that too: the
     products of the rows' scores, less what the family expects of them.
     """
 
-    kind: Literal["reml", "quadrature"]
+    kind: Literal["intercepts"] = "intercepts"
     at: Point
     variance: float = Field(ge=0, le=1e12)
     excess: bool = False

@@ -33,7 +33,7 @@ EVENTS = {
 _ANSWERS = {
     "Numbers of rows, and the labels of text columns": "survey",
     "Counts, means and spreads": "describe open spread",
-    "Sums for fitting a model": "gradient hessian covariances tails dispersion reml quadrature",
+    "Sums for fitting a model": "gradient hessian covariances tails dispersion intercepts",
     "Sums for a model's standard errors": "scores influence lattice proportionality",
     "Numbers of events and censored patients in intervals of time": "life_table",
     "Sums over the patients at risk in those intervals": "risk_sets",

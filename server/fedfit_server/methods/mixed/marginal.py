@@ -1,7 +1,6 @@
 """What the sites say of a model with its intercepts integrated out, and where a search ends."""
 
 from dataclasses import dataclass, field
-from typing import Any, cast
 
 import numpy as np
 
@@ -65,7 +64,6 @@ def ask(frame: Frame, theta: Array, variance: float, excess: bool = False) -> Di
     problem = frame.problem
     [sums] = yield [
         Intercepts(
-            kind=cast(Any, problem.family.integration),
             center=problem.center,
             at=problem.point(theta, problem.family),
             variance=variance,
