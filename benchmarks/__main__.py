@@ -14,6 +14,7 @@ SECTIONS = [
     "dashboard",
     "accuracy",
     "coverage",
+    "guards",
 ]
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):

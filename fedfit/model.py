@@ -43,6 +43,11 @@ class Model:
         return self.result.converged
 
     @property
+    def exact(self) -> bool:
+        """False if a site's guards changed any sum. A note then says by about how much."""
+        return self.result.exact
+
+    @property
     def n_rounds(self) -> int:
         return len(self.result.rounds)
 

@@ -11,11 +11,13 @@ from fedfit_common.schema import Array
 
 @dataclass(slots=True)
 class Release:
-    """`sums` and `facts` may leave. `weights` stay, for the guards: one vector over the design's
-    rows for each weighting that the sums reveal."""
+    """`sums` and `facts` may leave. The rest stays, for the guards."""
 
     sums: Sums = field(default_factory=dict)
-    weights: list[Array] = field(default_factory=list)
+    weights: dict[str, Array] = field(default_factory=dict)
+    """For a sum, the weight of each of the design's rows in it."""
+    degrees: dict[str, int] = field(default_factory=dict)
+    """For a sum, whether its weights multiply no covariate (0), each (1) or each pair (2)."""
     facts: Facts = field(default_factory=dict)
 
 
@@ -28,5 +30,7 @@ def combine(releases: Iterable[Release]) -> Release:
         total.sums = {name: value + release.sums[name] for name, value in total.sums.items()}
         weights.append(release.weights)
     if len(weights) > 1:
-        total.weights = [np.concatenate(parts) for parts in zip(*weights, strict=True)]
+        total.weights = {
+            name: np.hstack([part[name] for part in weights]) for name in total.weights
+        }
     return total

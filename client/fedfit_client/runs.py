@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.digests import digest
+from fedfit_common.errors import UnknownStudy
+from fedfit_common.protocol.envelope import Facts
 from fedfit_common.study.plan import Plan
 
 MAX_RUNS = 256
+MAX_IDLE_RUNS = 8
 MAX_IDLE_CELLS = 2**25
 IDLE_SECONDS = 10
 MAX_CELLS = 2**30
@@ -25,6 +28,18 @@ class Run:
     version: str
     plan_id: str = ""
     design: Design | None = None
+
+    @property
+    def opened(self) -> Design:
+        if self.design is None:
+            raise UnknownStudy(self.site, "the study is not open")
+        return self.design
+
+    @property
+    def facts(self) -> Facts:
+        """With which any site answers Open."""
+        clustered = self.opened.patients is not None
+        return {"shape": list(self.opened.shape), "version": self.version, "clustered": clustered}
 
 
 @dataclass
@@ -74,11 +89,13 @@ class Runs[S]:
     def _make_room(self) -> None:
         """Forget the least recently used designs: idle ones soon, and busy ones if need be."""
         cells, counted = 0, set[int]()
-        for name, slot in reversed(list(self._slots.items())):
+        for age, (name, slot) in enumerate(reversed(list(self._slots.items()))):
             if design := slot.run and slot.run.design:
                 if id(design) not in counted:
                     counted.add(id(design))
                     cells += len(design.ids) * (design.width + 2)
                 idle = time.monotonic() - slot.used > IDLE_SECONDS
-                if cells > (MAX_IDLE_CELLS if idle else MAX_CELLS):
+                if cells > (MAX_IDLE_CELLS if idle else MAX_CELLS) or (
+                    idle and age > MAX_IDLE_RUNS
+                ):
                     del self._slots[name]

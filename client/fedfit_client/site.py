@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.privacy import mechanisms
-from fedfit_client.privacy.mechanisms.base import Session
+from fedfit_client.privacy.mechanisms.base import Session, Statistics
 from fedfit_client.privacy.policy import Policy
-from fedfit_client.release import Release
 from fedfit_client.runs import Run, Runs
 from fedfit_client.statistics import statistic
 from fedfit_common import __version__
@@ -23,8 +22,7 @@ from fedfit_common.errors import (
     UnknownStudy,
 )
 from fedfit_common.protocol import wire
-from fedfit_common.protocol.envelope import Question, Reply, Request
-from fedfit_common.protocol.masking import Hello
+from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.service import Failure
 from fedfit_common.protocol.setup import Open, TableQuestion
 from fedfit_common.protocol.status import Status
@@ -55,13 +53,13 @@ class Site:
         self.name = name
         self.datasets = datasets
         self._audit = audit
-        self._mechanism = mechanisms.choose(name, datasets, policy, state_dir, self._note)
+        self._mechanism = mechanisms.choose(name, policy, state_dir, self._note)
         self._runs = Runs(self._mechanism.session)
         self._lock = threading.Lock()
 
     def status(self) -> Status:
         offer, key = self._mechanism.offer, self._mechanism.key
-        catalogues = {name: offer(data).catalogue() for name, data in self.datasets.items()}
+        catalogues = {name: offer(name, data).catalogue() for name, data in self.datasets.items()}
         return Status(name=self.name, version=__version__, datasets=catalogues, key=key)
 
     def handle(self, request: Request) -> Reply:
@@ -81,7 +79,7 @@ class Site:
             if self._audit:
                 from fedfit_client.privacy.audit import fingerprint
 
-                event = "check" if request.step or reply.inventory else "reply"
+                event = "reply" if reply.sums or reply.masked else "check"
                 left = fingerprint(wire.encode(reply))
                 self._record(event, session, request, masked=bool(reply.masked), **left)
             return reply
@@ -91,12 +89,13 @@ class Site:
             self._audit.append(event, **fields)
 
     def _record(self, event: str, session: Session, request: Request, **fields: Any) -> None:
-        asked = [request.step] if request.step else request.questions
-        kinds = list(dict.fromkeys(part.kind for part in asked))
-        self._note(event, study=request.study, approval=session.approval, questions=kinds, **fields)
+        kinds = [*dict.fromkeys(question.kind for question in request.questions)]
+        self._note(
+            event, study=request.study, **session.remarks, questions=kinds or ["hello"], **fields
+        )
 
     def _reply(self, session: Session, request: Request) -> Reply:
-        if isinstance(request.step, Hello):
+        if not request.questions:
             return Reply.model_construct(sums=[], member=session.member())
         run = self._runs.get(request.study) or self._begin(session, request)
         session.admit(request)
@@ -105,13 +104,7 @@ class Site:
                 if len(request.questions) > 1:
                     raise BadRequest("a request that opens a study asks nothing else")
                 run = self._runs.open(request.study, run, question.plan)
-            elif run.design is None and not isinstance(question, TableQuestion):
-                raise UnknownStudy(self.name, f"study {request.study} is not open")
-        numbers = sum(_numbers(question, run) for question in request.questions)
-        if numbers > (most := MAX_MASKED_NUMBERS if request.roster else MAX_NUMBERS):
-            raise TooLarge(f"the reply would hold {numbers:,} numbers; the most is {most:,}")
-        answers = (_answer(session, run, question) for question in request.questions)
-        return session.release(run, request, answers)
+        return session.release(run, request, _statistics(session, run, request))
 
     def _begin(self, session: Session, request: Request) -> Run:
         """Settle which study and which version of the data a new run is about."""
@@ -125,26 +118,21 @@ class Site:
         if name is None or name not in self.datasets:
             raise StudyError(f"set dataset to one of: {', '.join(self.datasets)}")
         whole = self.datasets[name]
-        allowed = session.begin(study, name, self._mechanism.offer(whole))
+        allowed = session.begin(study, name, self._mechanism.offer(name, whole))
         return self._runs.keep(request.study, Run(self.name, allowed, whole.version))
 
 
-def _answer(session: Session, run: Run, question: Question) -> Release:
-    if isinstance(question, TableQuestion):
-        return run.dataset.tell(question, session.limits)
-    assert run.design is not None
-    release = statistic(question, run.design).answer(run.design, session.reads_weights)
-    if isinstance(question, Open):
-        release.facts = {
-            "shape": list(run.design.shape),
-            "version": run.version,
-            "clustered": run.design.patients is not None,
-        }
-    return release
-
-
-def _numbers(question: Question, run: Run) -> int:
-    """About how many the answer holds."""
-    if run.design is None or isinstance(question, TableQuestion):
-        return 0
-    return statistic(question, run.design).numbers
+def _statistics(session: Session, run: Run, request: Request) -> Statistics:
+    most = MAX_MASKED_NUMBERS if request.roster else MAX_NUMBERS
+    statistics = {
+        index: statistic(question, run.opened)
+        for index, question in enumerate(request.questions)
+        if not isinstance(question, TableQuestion)
+    }
+    if (numbers := sum(each.numbers for each in statistics.values())) > most:
+        raise TooLarge(f"the reply would hold {numbers:,} numbers; the most is {most:,}")
+    for index, question in enumerate(request.questions):
+        if isinstance(question, TableQuestion):
+            yield run.dataset.tell(question, session.limits)
+        else:
+            yield statistics[index]

@@ -143,15 +143,10 @@ class Rule(StrEnum):
     METHOD = auto()
     MASKS = auto()
     SIZE = auto()
-    ROWS = auto()
     EXPOSURE = auto()
-    CLIPPED = auto()
-    LEVEL = auto()
     EXTREME = auto()
     SHARE = auto()
-    COVER = auto()
     PROBING = auto()
-    REFRESHED = auto()
 
 
 class Refused(SiteError):

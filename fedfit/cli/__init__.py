@@ -65,7 +65,7 @@ def _options(
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 failed, 2 wrong usage, 3 the fit did not converge."""
+    """Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged, 4 partly refused."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that it cannot encode is spelled out
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

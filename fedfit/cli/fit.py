@@ -15,7 +15,7 @@ from fedfit_common.text import printable
 if TYPE_CHECKING:
     from fedfit.model import Model
 
-NOT_CONVERGED = 3
+NOT_CONVERGED, PARTLY_REFUSED = 3, 4
 
 _OUR_HEADERS = rb"(term,.*,converged\n|(.*,)?(prediction|survival)( @ .*)?\n)?"
 
@@ -99,7 +99,7 @@ def predict(
         print(predictions.to_csv(), end="")
     if gaps := predictions.gaps:
         print(f"No prediction for {gaps:,} of the rows: inputs are missing.", file=sys.stderr)
-    _exit_unless_converged(fitted)
+    _exit_unless_whole(fitted)
 
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
@@ -131,12 +131,20 @@ def _present(model: Model, as_json: bool, report: Path | None, csv: Path | None)
     if report:
         model.report(report)
     print(summary.to_json() if as_json else summary, flush=True)
-    _exit_unless_converged(model)
+    _exit_unless_whole(model)
 
 
-def _exit_unless_converged(model: Model) -> None:
+def _exit_unless_whole(model: Model) -> None:
+    from fedfit_server.analyses.fit import Fit
     from fedfit_server.results.summary import alerts
 
     if not model.converged:
         print(printable("\n".join(alerts(model.result))), file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
+    exit_if_refused(Fit.refusals(model.result))
+
+
+def exit_if_refused(refusals: list[str]) -> None:
+    if refusals:
+        print(printable("\n".join(refusals)), file=sys.stderr)
+        raise typer.Exit(PARTLY_REFUSED)

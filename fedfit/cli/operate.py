@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import typer
 from typer import Option
 
-from fedfit.cli.fit import NOT_CONVERGED
+from fedfit.cli.fit import NOT_CONVERGED, exit_if_refused
 from fedfit.cli.options import Ca, Token, given, tell
 from fedfit_common.paths import exists
 from fedfit_common.text import printable
@@ -181,6 +181,7 @@ def result(
     print(kind_of(ended.analysis).show(result))
     if ended.state == "unconverged":
         raise typer.Exit(NOT_CONVERGED)
+    exit_if_refused(kind_of(ended.analysis).refusals(result))
 
 
 @token_app.command("create")

@@ -86,18 +86,14 @@ def reject(
 
 
 def exposure(state: StateOption = None, config: ConfigOption = None) -> None:
-    """Show how close the released sums have come to singling out a row."""
+    """Show how much has left, how much of it needed cover, and how criteria have been used."""
     with _steward(config, state) as steward:
         found = steward.exposures()
     for item in found:
         print(printable(f"{item.dataset}: {item.replies} replies"))
-        print(f"  Largest leverage among this site's rows  {item.own:.2f}")
-        if item.joint is not None:
-            print(f"  Among all sites', at the last check      {item.joint:.2f}")
-        print(f"  Room left below the limit of {item.limit:<10.2f}  {item.room:.2f}")
-        print(f"  Questions that count as probes           {item.probes}")
-        if item.covers:
-            print(printable(f"  Gives cover to {', '.join(item.covers)}"))
+        print(f"  With cover added                  {item.covered}")
+        print(f"  Criteria used in the past year    {item.criteria}")
+        print(f"  Probes among them                 {item.probes}")
     if not found:
         print("Nothing has been released.")
 

@@ -12,7 +12,9 @@ from fedfit_common.errors import DataError, FedfitError
 from fedfit_common.protocol.setup import Survey
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
+from fedfit_server.federation.federation import Federation
 from tests.data.helpers import coefficients, fitted, planned, stays
+from tests.privacy.helpers import Sites
 from tests.support import shared_data
 
 STAYS = stays()
@@ -84,24 +86,21 @@ def test_a_site_without_a_complete_row_is_named():
 @pytest.mark.parametrize(("gaps", "told"), [(0, 0), (1, 0), (2, 0), (3, 3)])
 def test_a_count_below_the_minimum_stays_at_the_site(gaps, told):
     frame = A.assign(weight=A.weight.mask(A.index < gaps))
-    guarded = Limits(min_count=3)
-    sums = from_frame(frame).tell(Survey(study=Study(formula=FORMULA)), guarded).sums
+    sums = Federation(Sites([frame]).links).ask(Survey(study=Study(formula=FORMULA)))
     assert sums == {"dropped": told, "dropped_withheld": gaps != told}
-    filled = Survey(study=Study(formula="cost ~ weight", missing="mean"))
-    assert list(from_frame(frame).tell(filled, guarded).sums["present"]) == [0, 50 - told]
 
 
 def test_the_total_behind_a_mean_is_not_one_patients_value():
-    dataset = from_frame(A.assign(dose=123.4 * (A.index == 7)))
+    frame = A.assign(dose=123.4 * (A.index == 7))
     question = Survey(study=Study(formula="cost ~ dose", missing="mean"))
-    assert dataset.tell(question).sums["total"][1] == pytest.approx(123.4)
-    assert dataset.tell(question, Limits(3)).sums["total"][1] == 0
+    assert from_frame(frame).tell(question).release().sums["total"][1] == pytest.approx(123.4)
+    assert Federation(Sites([frame]).links).ask(question)["total"][1] == 0
 
 
 def test_a_guarded_fit_reports_a_small_count_as_small():
     frame = A.assign(weight=A.weight.mask(A.index == 0))
     _, notes = planned(frame, B, formula=FORMULA, policy=Policy())
-    assert notes == ["Incomplete rows left out: <3 at one site."]
+    assert notes == ["Incomplete rows left out: <3."]
 
 
 def test_levels_of_too_few_patients_or_too_many_levels_stay_at_the_site():

@@ -17,6 +17,7 @@ from fedfit_common.study.definition import Study
 from fedfit_server.analyses.describe import describe as table_one
 from fedfit_server.federation.federation import Federation
 from tests.data.helpers import stays
+from tests.privacy.helpers import Sites
 from tests.support import fedfit
 
 STAYS = stays(300).assign(weight=lambda frame: frame.weight.mask(frame.index % 9 == 0))
@@ -72,7 +73,7 @@ def test_other_units_and_other_kinds_are_pointed_out():
     assert "site b: column 'stage' holds text" in notes and "no column 'smoker'" in notes
 
 
-def test_small_groups_and_outliers_are_withheld_everywhere(policy):
+def test_small_groups_and_outliers_are_withheld_where_they_stand_out(policy):
     first = PARTS["a"].index
     rare = PARTS["a"].assign(
         smoker=np.where(first < 2, "Yes", "No"),
@@ -82,11 +83,11 @@ def test_small_groups_and_outliers_are_withheld_everywhere(policy):
     )
     table = describe(PARTS | {"a": rare}, policy=policy)
     site = table.sites["a"]
-    assert {k: str(v) for k, v in site.levels["smoker"].items()} == {"No": "withheld", "Yes": "<3"}
+    assert str(site.levels["smoker"]["Yes"]) == "<3" and not table.exact
     assert str(site.missing["age"]) == "<3"
     assert site.numbers["stage"].mean is site.numbers["cost"].mean is None
-    others = STAYS[100:]  # the overall figures must not give them back
-    assert str(table.overall.levels["smoker"]["Yes"]) == f"≥{(others.smoker == 'Yes').sum()}"
+    others = STAYS[100:]  # over all sites the level is not small, but the outlier stands out
+    assert table.overall.levels["smoker"]["Yes"].value == (others.smoker == "Yes").sum() + 2
     assert table.overall.numbers["cost"].mean == pytest.approx(others.cost.mean())
     assert table.overall.numbers["cost"].partial
 
@@ -97,7 +98,8 @@ def test_counts_are_in_patients_and_only_for_levels_that_a_survey_lists():
     )
     dataset = from_frame(frame).restrict(None, "patient")
     question = Describe(study=Study(), levels={"g": ("a", "b", "c")})
-    assert list(dataset.tell(question, Limits(3)).sums["counts"]) == [0, 0, 40]
+    sums = Federation(Sites([frame], id_column="patient").links).ask(question)
+    assert list(sums["counts_small"]) == [1, 0, 0] and sums["counts"][0] == 0
     with pytest.raises(StudyError):
         dataset.tell(question, Limits(3, max_levels=2))
     with pytest.raises(StudyError):  # b, asked for alone, would give a away
@@ -108,12 +110,12 @@ def test_a_site_that_refuses_to_stand_alone_leaves_the_rest():
     class Shy(Federation):
         def ask(self, question, sites=None):
             if sites == ["c"]:
-                raise Refused("c", "cover: not on its own", Rule.COVER)
+                raise Refused("c", "size: not on its own", Rule.SIZE)
             return super().ask(question, sites)
 
     table = table_one(Shy(federate(Study(), read_sites(PARTS)).links), Study())
     assert table.lines()[0] == ["Rows", "300", "100", "100", "withheld"]
-    assert table.notes == ["Site c withheld its own figures (cover: not on its own)."]
+    assert table.notes == ["Site c withheld its own figures (size: not on its own)."]
 
 
 def test_describe_command(tmp_path):

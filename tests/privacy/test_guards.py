@@ -6,12 +6,14 @@ import pytest
 
 from fedfit_client import runs
 from fedfit_client.data.arrays import Arrays
-from fedfit_client.privacy.guards.exposure import exposures, reset
+from fedfit_client.data.loading import from_frame
+from fedfit_client.privacy.guards.window import reset
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import FILE, State
 from fedfit_client.site import Site
 from fedfit_common.errors import (
     DataError,
+    Pending,
     Refused,
     SettingsError,
     SiteError,
@@ -22,14 +24,16 @@ from fedfit_common.families import Squared
 from fedfit_common.protocol.envelope import Request
 from fedfit_common.protocol.fitting import Errors, Gradient, Hessian, Point
 from fedfit_common.protocol.local import LocalFit
-from fedfit_common.protocol.setup import Describe, Open
+from fedfit_common.protocol.setup import Open
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
 from fedfit_server.analyses.describe import describe
+from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
-from tests.privacy.helpers import Sites, arrays, sample, smooth, table
+from tests.privacy.helpers import Sites, Tap, arrays, sample, smooth, table
 
 SEVERAL = [smooth(at) for at in (-1, 0, 1, 2)]
+IDS = {"stays": "patient", "labs": "mrn"}
 
 
 def refused(rule):
@@ -66,7 +70,7 @@ def test_a_study_that_calls_itself_newton_gets_no_model_or_unsmoothed_score():
     for question in (local, smooth(bandwidth=0)):
         with refused("method"):
             run.ask(question)
-    with pytest.raises(StudyError, match="same loss"):
+    with refused("method"):
         run.ask(Gradient(at=smooth().at, baseline=smooth(bandwidth=0).at))
 
 
@@ -119,51 +123,51 @@ def test_a_study_opened_under_masks_passes_the_guards_again_when_one_site_is_ask
         run.ask(Hessian(), ["s0"])
 
 
-def test_site_effects_pass_each_sites_own_guards():
-    data = [table(rows, seed) for seed, rows in enumerate([400, 400, 6])]
-    assert Sites(data).fit(formula="y ~ a", quantile=0.5).converged
-    with pytest.raises(Refused, match="site s2"):
+def test_a_sites_own_effect_must_rest_on_enough_patients():
+    data = [table(rows, seed) for seed, rows in enumerate([400, 400, 2])]
+    assert Sites(data).fit(formula="y ~ a", quantile=0.5).exact
+    with pytest.raises(Refused, match=r"size: 'site\[T.s2\]'"):
         Sites(data).fit(formula="y ~ a + site()", quantile=0.5)
 
 
-def test_totals_without_a_site_that_needed_cover_are_refused(tmp_path):
-    sites = Sites(arrays(200, 200, 200, 5), tmp_path)
-    sites.open().exchange(SEVERAL)
-    sites.restart()
-    for among in ([0, 1, 2], [0]):
-        with pytest.raises(Refused, match="cover: sums of 's3'"):
-            sites.open(among)
-    assert sites.open([0, 1, 3]).exchange(SEVERAL).sums
+def test_the_same_study_runs_on_fewer_sites_and_does_not_uncover_a_small_one():
+    data = [table(rows, seed) for seed, rows in enumerate([200, 200, 200, 1])]
+    sites = Sites(data)
+    whole = sites.open(formula="y ~ a").opened.sums[0]
+    for among in ([0, 1, 2], [0, 1]):
+        assert fit(Federation([sites.links[i] for i in among]), Study(formula="y ~ a")).converged
+    for groups in ([[0, 1, 2]], [[0, 1], [2]], [[0], [1], [2]]):
+        rest = sum(sites.open(among, formula="y ~ a").opened.sums[0]["y"] for among in groups)
+        assert abs(whole["y"] - rest - data[3]["y"][0]) > 0.01
 
 
-def test_sums_that_others_gave_alone_are_no_cover():
-    sites = Sites(arrays(200, 200, 5))
-    for index in (0, 1):
-        sites.open([index]).exchange(SEVERAL)
-    with pytest.raises(Refused, match="s2: exposure"):
-        sites.open().exchange(SEVERAL)
-
-    sites = Sites([table(100, seed, g=first(n)) for seed, n in enumerate([9, 9, 1])])
-    sites.open([0, 1], formula="y ~ g")
-    with pytest.raises(Refused, match="s2: size"):
-        sites.open(formula="y ~ g")
+def test_fewer_sites_stay_exact_where_none_is_small():
+    sites = Sites([table(100, seed) for seed in range(4)])
+    for count in (4, 3, 2, 1):
+        assert fit(Federation(sites.links[:count]), Study(formula="y ~ a", quantile=0.5)).exact
 
 
-def test_a_refused_question_and_a_repeated_one_use_no_room(tmp_path):
-    sites = Sites(arrays(200, 200, 5), tmp_path)
-    run = sites.open()
-    totals = run.exchange(SEVERAL).sums
+def test_sums_that_others_gave_alone_do_not_hide_a_small_site():
+    data = [table(rows, seed) for seed, rows in enumerate([200, 200, 1])]
+    sites = Sites(data)
+    rest = sum(sites.open([index], formula="y ~ a").opened.sums[0]["y"] for index in (0, 1))
+    run = sites.open(formula="y ~ a")
+    assert run.covers[0] and abs(run.opened.sums[0]["y"] - rest - data[2]["y"][0]) > 0.01
 
-    def used():
-        found = [exposures(State(tmp_path / link.name))[0] for link in sites.links]
-        return [(item.replies, item.own, item.joint) for item in found]
 
-    before = used()
-    with refused("exposure"):
-        run.exchange([smooth(at / 200, 1e-9) for at in range(20)])
-    sites.restart()
-    np.testing.assert_equal(sites.open().exchange(SEVERAL).sums, totals)
-    assert used() == before
+def test_a_repeated_study_gets_the_same_cover_and_takes_no_more_room(tmp_path):
+    sites = Sites([table(100, seed, g=gaps(not seed)) for seed in range(3)], tmp_path)
+    assert sites.fit(formula="y ~ a", quantile=0.5).exact
+
+    def again():
+        sites.restart()
+        result = sites.fit(formula="y ~ g", quantile=0.5)
+        assert not result.exact and "Not exact" in result.notes[-1]
+        kept = State(tmp_path / "s0").db.execute("SELECT count(*) FROM sketches").fetchone()
+        return result.estimates[0].coef.tolist(), kept
+
+    first, second = again(), again()
+    assert again() == second and first[0] == pytest.approx(second[0])
 
 
 def test_a_total_that_nobody_could_read_does_not_count_against_a_small_site():
@@ -180,43 +184,113 @@ def test_one_stewards_reset_does_not_clear_the_others_record(tmp_path):
     residuals = np.sort(sites.data[0].y - sites.data[0].x.sum(axis=1))
     sites.open().ask(smooth(residuals[100] - 1e-7, 1e-9))
     reset(State(tmp_path / "s2"), "data")
-    with pytest.raises(Refused, match="s0: exposure"):
-        sites.open().ask(smooth(residuals[100] + 1e-7, 1e-9))
+    assert sites.open().exchange([smooth(residuals[100] + 1e-7, 1e-9)]).cover
 
 
-def test_row_sets_differ_by_the_minimum_over_all_sites():
+def test_a_small_site_fits_on_after_all_have_reset(tmp_path):
+    sites = Sites(arrays(40, 2000, 2000), tmp_path)
+    for _ in range(2):
+        assert sites.fit(quantile=0.5).exact
+        for link in sites.links:
+            reset(State(tmp_path / link.name), "data")
+
+
+def test_rows_differ_by_the_minimum_over_all_sites():
     sites = Sites([table(100, seed, g=gaps(1)) for seed in range(3)])
-    sites.open(formula="y ~ a")
-    assert sites.open(formula="y ~ g").opened.sums[0]["rows"] == 297
-    with refused("cover"):
-        study = Study(formula="y ~ g")
-        Federation(sites.links[:1]).ask(Describe(study=study, centers={"y": 0}))
+    assert sites.fit(formula="y ~ a").exact
+    result = sites.fit(formula="y ~ g")
+    assert result.exact and result.rows == 297
 
 
-def test_table_one_counts_as_a_study():
-    sites = Sites([table(100, g=gaps(1))])
-    describe(Federation(sites.links), Study())
-    assert sites.open(formula="y ~ a").opened.sums[0]["rows"] == 100
-    with refused("rows"):
-        sites.open(formula="y ~ g")
+@pytest.mark.parametrize("lacking", [(1, 0, 0), (1, 5, 9)])
+def test_a_table_one_and_then_the_main_fit_where_a_site_lacks_one_value(lacking):
+    data = [table(200, seed, g=gaps(count, 200)) for seed, count in enumerate(lacking)]
+    sites, study = Sites(data), {"formula": "g ~ a + b", "loss": "squared"}
+    assert sites.describe(by_site=True).sites["s0"].rows.value == 200
+    [ours] = (result := sites.fit(**study)).estimates
+    [theirs] = Sites(data).fit(**study).estimates
+    assert result.exact == (sum(lacking) > 2)
+    assert (
+        abs(ours.coef - theirs.coef) < 0.25 * theirs.inference.covariance.diagonal()[1:] ** 0.5
+    ).all()
+    assert sites.fit(formula="g ~ a + site()").converged
 
 
 def test_table_one_by_site_does_not_uncover_a_site_of_one_row():
     data = [table(rows, seed) for seed, rows in enumerate([100, 100, 1])]
-    study = Study(formula="y ~ a")
+    shown = Sites(data).describe(by_site=True, formula="y ~ a")
+    assert shown.overall.rows.value == 201 and str(shown.sites["s2"].rows) == "<3"
+    rest = sum(100 * shown.sites[name].numbers["y"].mean for name in ("s0", "s1"))
+    assert abs(201 * shown.overall.numbers["y"].mean - rest - data[2]["y"][0]) > 0.01
+    assert not shown.exact and "Not exact for s0, s1" in shown.notes[-1]
+
+
+def test_table_one_counts_over_all_sites_what_is_small_at_each():
+    levels = np.where(first(2), "rare", "usual")
+    shown = Sites([table(100, seed, g=levels) for seed in range(3)]).describe(formula="y ~ g")
+    assert shown.exact and [str(n) for n in shown.overall.levels["g"].values()] == ["6", "294"]
+
+
+def test_one_patients_many_rows_do_not_hide_each_other():
+    data = table(400, patient=np.arange(400) // 5, g=gaps(5, 400))
+    for id_column, exact in ((None, True), ("patient", False)):
+        sites = Sites([data], id_column=id_column)
+        sites.fit(formula="y ~ a", quantile=0.5)
+        assert sites.fit(formula="y ~ g", quantile=0.5).exact == exact
+
+
+def test_hospitals_of_two_patients_take_part_exactly():
+    data = arrays(2, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 18, 19, 20, 23, 36)
+    for study in ({"quantile": 0.5}, {"loss": "squared"}):
+        sites = Sites(data)
+        result = sites.fit(**study)
+        assert result.exact and len(sites.links[0].seen) <= 1.5 * len(result.rounds) + 1
+
+
+def test_two_studies_at_once_see_each_other():
+    data = [table(100, seed, g=gaps(not seed)) for seed in range(3)]
     sites = Sites(data)
-    sites.open(formula="y ~ a")
-    shown = describe(Federation(sites.links), study).sites
-    assert shown["s0"] is shown["s1"] is None
-    sites = Sites(data)
-    assert describe(Federation(sites.links), study).sites["s0"]
-    with pytest.raises(Refused, match="s2: "):
-        sites.open(formula="y ~ a")
+    submit, other = sites.links[0].submit, []
+
+    def interrupted(message):
+        if message.request.evidence and not other:
+            other.append(None)
+            other.append(sites.open(formula="y ~ a"))
+        return submit(message)
+
+    sites.links[0].submit = interrupted
+    assert sites.open(formula="y ~ g").covers[0] > other[1].covers[0] == 0
+
+
+def test_a_standing_rule_covers_only_so_many_criteria():
+    sites = Sites([table(300)], max_criteria=2)
+    for where in ("a > 0", "b > 0", "a > 0"):
+        sites.open(formula="y ~ a", where=where)
+    with pytest.raises(Pending, match="no more new criteria"):
+        sites.open(formula="y ~ a", where="c > 0")
+
+
+def test_subgroups_that_add_up_stay_exact():
+    sites = Sites([table(300, g=np.where(first(120, 300), "T", "C"))])
+    for where in ((), "g == 'T'", "g == 'C'", "a > -100", "a > 0", "a <= 0"):
+        assert sites.fit(formula="y ~ b", where=where, quantile=0.5).exact
+
+
+def test_data_sets_at_one_site_have_their_own_id_columns_and_can_be_retired(tmp_path):
+    data = {
+        name: from_frame(table(100, seed, **{id: np.arange(100) // 2}))
+        for seed, (name, id) in enumerate(IDS.items())
+    }
+    sites = Sites([], id_column=IDS)
+    for served in (data, {"labs": data["labs"]}):
+        sites.links = [Tap(Site("s0", served, sites.policy, tmp_path))]
+        for name in served:
+            assert sites.fit(formula="y ~ .", dataset=name).estimates[0].inference.clusters == 50
 
 
 def test_one_gap_can_be_filled():
     sites = Sites([table(500, g=gaps(1, 500))])
-    assert sites.fit(formula="y ~ a + g", missing="mean", quantile=0.5).rows == 500
+    assert abs(sites.fit(formula="y ~ a + g", missing="mean", quantile=0.5).rows - 500) <= 3
 
 
 def test_held_out_errors_are_guarded():
@@ -238,30 +312,33 @@ def test_the_hessian_limit_is_the_widest_that_passes(sizes):
         run.ask(Hessian(columns=np.arange(19)))
 
 
-def test_refreshed_data_waits_for_a_reset(tmp_path):
+def test_a_run_keeps_its_export_and_the_next_is_covered():
     x, y = sample(101)
-    sites = Sites([Arrays(x[:100], y[:100], "monday")], tmp_path)
+    sites = Sites([Arrays(x[:100], y[:100], "monday")])
     run = sites.open()
-    sites.links[0].site.datasets["data"] = Arrays(x, y, "tuesday")
+    sites.export(0, Arrays(x, y, "tuesday"))
     assert run.ask(Hessian())["hessian"][0] == 100
-    with refused("refreshed"):
-        sites.open()
-    reset(State(tmp_path / "s0"), "data")
-    assert sites.open().opened.sums[0]["rows"] == 101
-    with refused("refreshed"):
-        run.ask(Hessian())
+    assert sites.open().covers[0]
+
+
+def test_a_corrected_value_is_covered():
+    data = table(100, patient=np.arange(100))
+    sites = Sites([data], id_column="patient")
+    sites.open(formula="y ~ a")
+    sites.export(0, data | {"y": data["y"] + first(1)})
+    assert sites.open(formula="y ~ a").covers[0]
 
 
 @pytest.mark.parametrize("names", [["renamed"], ["data", "copy"]])
 def test_a_new_name_is_no_reset(names, tmp_path):
-    data = Arrays(*sample(100), "monday")
-    sites = Sites([data], tmp_path)
+    x, y = sample(101)
+    sites = Sites([Arrays(x[:100], y[:100], "monday")], tmp_path)
     sites.open()
-    sites.links[0].site = Site("s0", dict.fromkeys(names, data), sites.policy, tmp_path / "s0")
-    with refused("refreshed"):
-        sites.open(dataset=names[-1])
+    served = dict.fromkeys(names, Arrays(x, y, "tuesday"))
+    sites.links[0].site = Site("s0", served, sites.policy, tmp_path / "s0")
+    assert sites.open(dataset=names[-1]).covers[0]
     reset(State(tmp_path / "s0"), "data")
-    assert sites.open(dataset=names[-1]).opened.sums[0]["rows"] == 100
+    assert sites.open(dataset=names[-1]).opened.sums[0]["rows"] == 101
 
 
 def test_a_run_goes_on_after_a_reset(tmp_path):

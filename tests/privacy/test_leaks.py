@@ -1,9 +1,11 @@
 """Each known way in which sums give a row away: it does with the guards off, and not otherwise.
+These need a server that words its own questions; test_analyst.py has those open to anyone.
 
 A leak is a function of an `Analyst`, and returns the covariates that it worked out.
 """
 
 import itertools
+from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
@@ -14,15 +16,19 @@ from fedfit_common.errors import Refused
 from fedfit_common.families import Huber, Quantile
 from fedfit_common.protocol import triangle
 from fedfit_common.protocol.fitting import Gradient, Hessian, Point
-from tests.privacy.helpers import GUARDS_OFF, Sites, arrays, sample, smooth
+from tests.privacy.helpers import DECOYS, GUARDS_OFF, Sites, arrays, sample, smooth
 
 X, Y = sample(300)
 WIDE = sample(12, columns=20)
 ONES = np.ones(3)
 
 
+WAYS = ["one run", "studies", "restarts", "refreshes", "masked", DECOYS]
+
+
 class Analyst:
-    """Asks each question in one run, in a study of its own, or of sites that just restarted."""
+    """Asks each question in one run or in a study of its own. Between studies the sites may
+    restart, get a new export, or answer others."""
 
     def __init__(self, sites, way, **study):
         self.sites, self.way, self.study = sites, way, study
@@ -30,13 +36,12 @@ class Analyst:
 
     def open(self, plan=None, **study):
         self.asked += 1
-        if self.way == "restarts":
-            self.sites.restart()
+        self.sites.pass_time(self.way, self.asked)
         self.run = self.sites.open(plan=plan, name=f"study {self.asked}", **self.study | study)
         return self.run.opened.sums[0]
 
     def ask(self, question):
-        if self.run is None or self.way in ("restarts", "studies"):
+        if self.run is None or self.way not in ("one run", "masked"):
             self.open()
         return self.run.ask(question)
 
@@ -145,28 +150,28 @@ def two_studies(analyst):
 
 
 FILLED = {"formula": "y ~ a + b + c + gap", "missing": "mean"}
-LEAKS = {  # the study, and the rules that may stop it
-    ordinary_dhsqr: ({"method": "dhsqr", "quantile": 0.5}, "method"),
-    check_loss: ({"method": "dhsqr", "quantile": 0.5}, "method"),
-    partial(check_loss, bandwidth=1e-12): ({}, "exposure"),
-    huber_kink: ({}, "exposure"),
-    narrow_kernel: ({}, "size"),
-    far_estimate: ({}, "size"),
-    one_clipped_row: ({}, "clipped"),
-    wide_hessian: ({}, "share"),
-    rare_level: ({"formula": "y ~ a + b + c + rare"}, "size"),
-    weight_within_a_level: ({"formula": "y ~ a + b + c + common"}, "level"),
-    extreme: (FILLED, "extreme"),
-    two_fills: (FILLED, "size"),
-    two_studies: ({}, "rows"),
+LEAKS = {
+    ordinary_dhsqr: {"method": "dhsqr", "quantile": 0.5},
+    check_loss: {"method": "dhsqr", "quantile": 0.5},
+    partial(check_loss, bandwidth=1e-12): {},
+    huber_kink: {},
+    narrow_kernel: {},
+    far_estimate: {},
+    one_clipped_row: {},
+    wide_hessian: {},
+    rare_level: {"formula": "y ~ a + b + c + rare"},
+    weight_within_a_level: {"formula": "y ~ a + b + c + common"},
+    extreme: FILLED,
+    two_fills: FILLED,
+    two_studies: {},
 }
 each_leak = pytest.mark.parametrize("leak", LEAKS, ids=lambda f: getattr(f, "__name__", "sharp"))
 
 
 def attempt(leak, way, folder=None, **settings):
-    """Whether the leak gave a row."""
+    """How near the leak came to a row, in the covariate that it missed by most."""
     x, y = WIDE if leak is wide_hessian else (X, Y)
-    study, number = LEAKS[leak][0], np.arange(len(y))
+    study, number = LEAKS[leak], np.arange(len(y))
     parts = [slice(i, None, 3) for i in range(3)] if way == "masked" else [slice(None)]
     data = [Arrays(x[part], y[part]) for part in parts]
     if "formula" in study or leak is two_studies:
@@ -174,29 +179,31 @@ def attempt(leak, way, folder=None, **settings):
         columns = dict(zip("abc", x.T, strict=True)) | {"y": y, "gap": gap}
         columns |= {"rare": 1.0 * (number == 7), "common": 1.0 * (number % 5 == 0)}
         data = [{name: values[part] for name, values in columns.items()} for part in parts]
-    found = np.atleast_2d(leak(Analyst(Sites(data, folder, **settings), way, **study)))
-    return (np.abs(found[:, None] - x).max(axis=2) < 1e-3).any()
+    try:
+        with np.errstate(all="ignore"):
+            found = leak(Analyst(Sites(data, folder, **settings), way, **study))
+    except Refused:
+        return np.inf
+    return np.abs(np.reshape(found, (-1, 1, x.shape[1])) - x).max(axis=2).min(initial=np.inf)
 
 
 @each_leak
-@pytest.mark.parametrize("way", ["one run", "masked"])
+@pytest.mark.parametrize("way", ["one run", "refreshes", "masked"])
 def test_with_the_guards_off_a_row_is_recovered(leak, way):
-    assert attempt(leak, way, methods=["newton", "dhsqr"], **GUARDS_OFF)
+    assert attempt(leak, way, methods=["newton", "dhsqr"], **GUARDS_OFF) < 1e-3
 
 
 @each_leak
-@pytest.mark.parametrize("way", ["one run", "studies", "restarts", "masked"])
+@pytest.mark.parametrize("way", WAYS)
 def test_the_defaults_stop_it(leak, way, tmp_path):
-    with pytest.raises(Refused) as refusal:
-        attempt(leak, way, tmp_path if way == "restarts" else None)
-    assert refusal.value.rule == LEAKS[leak][1]
+    """Any point lies about 0.2 from one of 300 rows."""
+    assert not attempt(leak, way, tmp_path if way == "restarts" else None) < 0.01
 
 
 @pytest.mark.parametrize("leak", [ordinary_dhsqr, check_loss])
-@pytest.mark.parametrize("way", ["one run", "studies", "restarts", "masked"])
-def test_consent_to_a_method_does_not_lift_the_exposure_rule(leak, way, tmp_path):
-    with pytest.raises(Refused, match="exposure: "):
-        attempt(leak, way, tmp_path, methods=["dhsqr"])
+@pytest.mark.parametrize("way", WAYS)
+def test_consent_to_a_method_does_not_lift_the_guards(leak, way, tmp_path):
+    assert not attempt(leak, way, tmp_path, methods=["dhsqr"]) < 0.01
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -205,33 +212,58 @@ def test_a_difference_of_one_part_in_a_million_million_counts(count):
     sites = Sites([Arrays(X[i::count], Y[i::count]) for i in range(count)])
     run, edge = sites.open(), np.max(Y - X @ ONES)
     run.ask(smooth(intercept=edge + 1, bandwidth=1e-3))  # every score is the same
-    with pytest.raises(Refused, match="exposure: "):
-        run.ask(smooth(intercept=edge + 6.7e-3, bandwidth=1e-3))  # but one, by 1e-11
+    run.ask(smooth(intercept=edge + 6.7e-3, bandwidth=1e-3))  # but one, by 1e-11
+    assert run.covers[-2] == 0 < run.covers[-1]
 
 
-def refusals_alone(analyst):
-    """The threshold at which refusals begin is the largest residual, which is linear in a row."""
+@pytest.mark.parametrize("size", [2, 5, 17])
+def test_the_server_never_reads_a_total_that_singles_out_a_small_sites_patient(size):
+    sites = Sites([Arrays(X[:size], Y[:size]), *(Arrays(X[k:][::2], Y[k:][::2]) for k in (20, 21))])
+    run, residual = sites.open(), Y[0] - X[0] @ ONES
+    before = run.ask(smooth(residual - 1e-7, 1e-9))["gradient"]
+    seen = len(sites.links[0].seen)
+    with suppress(Refused):
+        after = run.ask(smooth(residual + 1e-7, 1e-9))["gradient"]
+        assert np.abs(row_of(after - before) - X[0]).max() > 0.01
+    assert not all(link.seen[seen][1].masked for link in sites.links)
+
+
+def covers_alone(analyst):
+    """The threshold at which cover begins is the largest residual, which is linear in a row."""
 
     def largest(coef):
         low, high = 13, 14
         while high - low > 1e-5:
-            try:
-                analyst.gradient(Huber(threshold=(middle := (low + high) / 2)), 10, coef)
-                high = middle
-            except Refused as refusal:
-                if refusal.rule != "clipped":
-                    raise
-                low = middle
+            analyst.gradient(Huber(threshold=(middle := (low + high) / 2)), 10, coef)
+            low, high = (middle, high) if analyst.run.covers[-1] else (low, middle)
         return high
 
     return (np.array([largest(ONES + 0.03 * step) for step in np.eye(3)]) - largest(ONES)) / 0.03
 
 
-@pytest.mark.parametrize("way", ["one run", "studies", "restarts"])
-def test_refusals_are_counted_before_they_locate_a_row(way, tmp_path):
-    y = Y.copy()
-    y[7] = X[7] @ ONES - 3.6
-    found = refusals_alone(Analyst(Sites([Arrays(X, y)], max_probes=1000), "one run"))
-    np.testing.assert_allclose(found, X[7], atol=1e-3)
+OUTLYING = np.where(np.arange(300) == 7, X[7] @ ONES - 3.6, Y)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_where_cover_begins_does_not_locate_a_row(way, tmp_path):
+    parts = [slice(i, None, 3) for i in range(3)] if way == "masked" else [slice(None)]
+    sites = Sites([Arrays(X[part], OUTLYING[part]) for part in parts], tmp_path)
+    with suppress(Refused):
+        assert np.abs(covers_alone(Analyst(sites, way)) - X[7]).max() > 0.1
+
+
+def test_it_would_if_sites_forgot_what_they_had_covered():
+    class Forgetful(Analyst):
+        def ask(self, question):
+            self.run = Sites([Arrays(X, OUTLYING)]).open()
+            return self.run.ask(question)
+
+    np.testing.assert_allclose(covers_alone(Forgetful(None, "")), X[7], atol=1e-3)
+
+
+def test_questions_that_single_out_a_patient_again_and_again_are_refused_and_no_others():
+    analyst = Analyst(sites := Sites([Arrays(X, OUTLYING)]), "studies")
     with pytest.raises(Refused, match="probing: "):
-        refusals_alone(Analyst(Sites([Arrays(X, y)], tmp_path), way))
+        for threshold in np.linspace(13.5, 13.2, 24):
+            analyst.gradient(Huber(threshold=threshold), 10)
+    assert sites.fit(quantile=0.5).exact

@@ -8,12 +8,17 @@ from hypothesis import strategies as st
 
 from fedfit_client.data.arrays import Arrays
 from fedfit_client.site import Site
-from fedfit_common.errors import DataError, FedfitError, Refused, SiteError, Unreachable
+from fedfit_common.errors import (
+    DataError,
+    FedfitError,
+    Refused,
+    SiteError,
+    UnknownStudy,
+    Unreachable,
+)
 from fedfit_common.protocol import fixed_point, wire
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.fitting import Hessian
-from fedfit_common.protocol.fixed_point import WIDE
-from fedfit_common.protocol.masking import Begin, Relay
 from fedfit_common.study.definition import Study
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
@@ -27,8 +32,8 @@ numbers = st.builds(math.copysign, magnitudes, st.sampled_from([-1, 1]))
 
 
 def unmasked(replies):
-    shares = [fixed_point.unpack(r.masked.digits, r.masked.limbs) for r in replies]
-    return fixed_point.decode(sum(shares))
+    shares = [fixed_point.unpack(r.masked.digits) for r in replies]
+    return fixed_point.decode(sum(shares))[1:]
 
 
 def last_replies(sites):
@@ -38,8 +43,8 @@ def last_replies(sites):
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(numbers, min_size=1, max_size=50))
 def test_fixed_point_sums_are_exact(values):
-    packed = [fixed_point.pack(fixed_point.encode(np.array([v]), WIDE)) for v in values]
-    [total] = fixed_point.decode(sum(fixed_point.unpack(data, WIDE) for data in packed))
+    packed = [fixed_point.pack(fixed_point.encode(np.array([v]))) for v in values]
+    [total] = fixed_point.decode(sum(fixed_point.unpack(data) for data in packed))
     assert total == pytest.approx(math.fsum(values), rel=5e-16, abs=0)
 
 
@@ -49,7 +54,7 @@ def test_fifty_sites_with_huge_and_tiny_values_give_the_unmasked_totals():
     questions = [Hessian(), smooth(coef=[0, 1e9, 1])]
     masked, clear = Sites(data), Sites(data, masks=False)
     totals = [sites.open().exchange(questions).sums for sites in (masked, clear)]
-    assert all(reply.masked and reply.sums == [{}, {}] for reply in last_replies(masked))
+    assert all(reply.masked and not reply.sums for reply in last_replies(masked))
     assert not any(reply.masked for reply in last_replies(clear))
     hessian = np.abs(totals[1][0]["hessian"])
     assert hessian.max() > 1e27 and hessian.min() < 1e-14
@@ -98,7 +103,9 @@ def test_losing_a_site_gives_no_total_and_no_clear_reply(sizes, monkeypatch):
 def test_different_questions_to_different_sites_do_not_unmask():
     sites = Sites(arrays(200, 200, 200))
     sites.open().ask(smooth())
-    other = sites.links[0].seen[-1][0].model_copy(update={"questions": [smooth(0.5)]})
+    other = (
+        sites.links[0].seen[-1][0].model_copy(update={"questions": [smooth(0.5)], "evidence": None})
+    )
     with pytest.raises(ValueError, match="do not cancel"):
         unmasked([sites.links[0].site.handle(other), *last_replies(sites)[1:]])
 
@@ -113,17 +120,23 @@ def test_a_server_notices_a_share_of_another_question():
         run.ask(smooth(0.5))
 
 
-def test_a_mask_hides_one_reply_only(tmp_path):
-    sites, shares = Sites(arrays(200, 200, 200), tmp_path), []
+def test_a_mask_hides_one_reply_only():
+    sites, shares = Sites(arrays(200, 200, 200)), set()
     run = sites.open()
-    for step in (lambda: None, lambda: None, lambda: sites.restart(2)):
-        step()
+    for _ in range(3):
         run.ask(smooth())
-        shares.append(last_replies(sites)[0].masked.digits)
-    sites.open().ask(smooth())
-    first, repeated, after_restart = shares
-    assert first == repeated
-    assert len({first, after_restart, last_replies(sites)[0].masked.digits}) == 3
+        shares.add(last_replies(sites)[0].masked.digits)
+    assert len(shares) == 3
+    site, (*_, (earlier, _), (latest, reply)) = sites.links[0].site, sites.links[0].seen
+    assert site.handle(latest).masked == reply.masked
+    with pytest.raises(UnknownStudy, match="nonce"):
+        site.handle(earlier)
+
+
+def test_a_later_run_needs_no_greeting():
+    sites = Sites(arrays(50, 50, 50))
+    sites.open(), sites.open()
+    assert sum(not request.questions for request, _ in sites.links[0].seen) == 1
 
 
 def test_keys_can_be_pinned(tmp_path):
@@ -144,29 +157,24 @@ def test_a_roster_of_two_is_refused():
         sites.links[0].site.handle(request.model_copy(update={"roster": request.roster[:2]}))
 
 
-def test_the_server_cannot_read_or_garble_the_totals_of_a_joint_check():
+def test_the_server_cannot_read_or_garble_the_evidence():
     sites = Sites(arrays(*SMALL))
-    run = sites.open()
-    run.exchange([smooth(at) for at in (-1, 0, 1, 2)])
-    steps = [request.step for request, _ in sites.links[0].seen]
-    relays = [step for step in steps if isinstance(step, Relay)]
-    assert len(relays) >= 2
-    for relay in relays[1:]:
-        with pytest.raises(ValueError, match="do not cancel"):
-            fixed_point.decode(fixed_point.unpack(relay.total, fixed_point.NARROW))
+    sites.open()
+    with pytest.raises(ValueError, match="do not cancel"):
+        fixed_point.decode(fixed_point.unpack(sites.links[0].seen[-1][0].evidence.total))
 
     site = sites.links[2].site
     handle = site.handle
 
     def garbled(request):
-        if isinstance(request.step, Relay):
-            step = Relay(number=1, total=request.step.total[::-1])
-            request = request.model_copy(update={"step": step})
+        if request.evidence:
+            evidence = request.evidence.model_copy(update={"total": request.evidence.total[::-1]})
+            request = request.model_copy(update={"evidence": evidence})
         return handle(request)
 
     site.handle = garbled
     with pytest.raises(SiteError, match="not that of all the sites"):
-        run.ask(smooth(3))
+        sites.open()
 
 
 @pytest.mark.parametrize("encoding", ["json", "msgpack"])
@@ -188,10 +196,10 @@ def test_every_step_survives_the_wire_and_being_sent_twice(encoding):
         link.site.handle = twice(link.site.handle)
     expected = Sites(arrays(*SMALL)).fit(quantile=0.5).estimates[0].coef
     np.testing.assert_array_equal(sites.fit(quantile=0.5).estimates[0].coef, expected)
-    assert any(isinstance(request.step, Begin) for request, _ in sites.links[0].seen)
+    assert any(request.evidence for request, _ in sites.links[0].seen)
 
 
-@pytest.mark.parametrize("moment", [2, 9, 13, 14, 15, 16])
+@pytest.mark.parametrize("moment", [1, 2, 3, 4, 7, 9])
 @pytest.mark.parametrize("index", [0, 2])
 def test_a_site_may_restart_at_any_step(index, moment, tmp_path):
     sites = Sites(arrays(*SMALL), tmp_path)

@@ -71,10 +71,10 @@ def assert_within_standard_errors(links, paths, **settings):
     ours, pooled = guarded.estimates[0].inference, whole.estimates[0].inference
     distance = np.abs(ours.values - pooled.values) / np.sqrt(pooled.covariance.diagonal())
     print(settings, f"{distance.max():.1e} standard errors")
-    assert distance.max() < 0.05
+    assert distance.max() < (1e-4 if guarded.exact else 0.25)
 
 
-@pytest.mark.parametrize("study", [{"quantile": 0.9}, {"threshold": 20.0}], ids=str)
+@pytest.mark.parametrize("study", [{"quantile": 0.9}, {"loss": "huber"}], ids=str)
 def test_azpro_with_all_17_hospitals(serve, study, tmp_path):
     paths = split("azpro.csv", "hospital", tmp_path)
     assert len(paths) == 17
@@ -90,7 +90,7 @@ def test_ten_studies_in_a_row_on_opt(serve, tmp_path):
 
 
 @pytest.mark.parametrize("noise", ["normal", "t3"])
-@pytest.mark.parametrize("study", [{"quantile": 0.5}, {"threshold": 2.5}], ids=str)
+@pytest.mark.parametrize("study", [{"quantile": 0.5}, {"loss": "huber"}], ids=str)
 def test_two_sites_unmasked(serve, study, noise, tmp_path):
     sample = simulations.sparse(2000, 5, noise)
     paths = save(sample.x, sample.y, 2, tmp_path)

@@ -13,7 +13,6 @@ from fedfit.cli import app
 from fedfit_client.data.loading import load
 from fedfit_client.privacy.audit import AuditLog, Verification, fingerprint
 from fedfit_client.privacy.policy import Policy, StandingRule
-from fedfit_client.privacy.steward import steward as open_steward
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.protocol import wire
@@ -111,7 +110,7 @@ def test_exposure_reset_and_all_else_is_in_the_audit_log(sites, steward, tmp_pat
     run = sites.open(**STUDY)
     with pytest.raises(Refused):
         run.ask(smooth(bandwidth=0))
-    assert re.search(r"1 replies\n.* 0.01\n.*0.90 +0.89\n", steward("exposure"))
+    assert re.search(r"1 replies\n +With cover added +0\n", steward("exposure"))
     assert "Forgot 1 replies" in steward("reset", "data", "--reason", "new year")
     assert "data: 0 replies" in steward("exposure")
     assert steward("key").strip() == sites.links[0].site.status().key
@@ -156,13 +155,3 @@ def test_the_approval_text_admits_what_a_published_method_releases(tmp_path, ste
     )
     assert "No row" in usual and "models fitted" not in usual
     assert "No row" not in published and "models fitted" in published
-
-
-def test_what_has_left_is_told_by_study(sites, steward, tmp_path):
-    assert "approved exactly" in steward("approve", proposed(sites, **STUDY), "--exact")
-    for run in (sites.open(**STUDY), sites.open(**STUDY)):
-        run.ask(Hessian())
-    with open_steward(tmp_path) as opened:
-        [item] = opened.released()
-    assert item.case.proposal.study.formula == STUDY["formula"] and len(item.runs) == 2
-    assert item.questions == {"open": 2, "hessian": 2} and item.bytes > 0

@@ -129,20 +129,31 @@ def test_four_rows_give_the_reason_for_no_standard_errors(cli):
 
 
 def test_a_rehearsal_applies_the_policy(cli, study):
-    fit = ["fit", study("threshold = 3"), "stays.csv", "--split-by", "hospital", "--json"]
+    fit = ["fit", study(), "stays.csv", "--split-by", "hospital", "--json"]
     Path("policy.toml").write_text("")
     rehearsed = json.loads(cli(*fit, "--policy", "policy.toml", "--out", "m.json").out)
     free = json.loads(cli(*fit).out)
-    assert rehearsed["coefficients"] == pytest.approx(free["coefficients"], abs=0.01)
-    assert fedfit.load("m.json").result.guarded
+    assert rehearsed["coefficients"] == pytest.approx(free["coefficients"], abs=0.15)
+    model = fedfit.load("m.json")  # one row lies beyond the threshold, and gets cover
+    assert model.result.guarded and not model.exact and "Not exact" in str(model.summary())
     Path("policy.toml").write_text('columns = ["days", "age"]')
     status, _, err = cli(*fit, "--policy", "policy.toml")
     assert status == 1 and "ward" in err
 
 
+def test_refused_standard_errors_show_in_the_exit_status(cli):
+    x = np.linspace(0, 1, 400)
+    pd.DataFrame({"x": x, "y": np.sin(99 * x) + 12 * (x == 0)}).to_csv("far.csv")
+    Path("policy.toml").write_text("")
+    Path("far.toml").write_text('formula = "y ~ x"\nloss = "squared"')
+    assert cli("fit", "far.toml", "far.csv").status == 0
+    status, out, err = cli("fit", "far.toml", "far.csv", "--policy", "policy.toml")
+    assert status == 4 and "Intercept" in out and "No standard errors" in err
+
+
 def test_the_same_study_runs_on_a_server(cli, study, services, monkeypatch):
     fit, env = (
-        ["fit", study("threshold = 3"), "--json"],
+        ["fit", study(), "--json"],
         {"FEDFIT_SERVER_ADMIN_TOKEN": support.TOKEN},
     )
     Path("policy.toml").write_text('columns = "all"\n[standing_rule]')
@@ -153,7 +164,7 @@ def test_the_same_study_runs_on_a_server(cli, study, services, monkeypatch):
     status, out, err = cli(*fit, "--server", server.url)
     remote, local = json.loads(out), json.loads(cli(*fit, "stays.csv").out)
     assert status == 0 and err.count("round") == remote["rounds"]
-    assert remote["coefficients"] == pytest.approx(local["coefficients"], abs=0.01)
+    assert remote["coefficients"] == pytest.approx(local["coefficients"], abs=0.15)
     assert cli(*fit, "--server", server.url, "--token", "not-the-admins-token").status == 1
 
 

@@ -143,9 +143,6 @@ def test_a_run_keeps_its_version_of_a_file_and_the_next_sees_the_new_one(run, si
     changed = DATA[kind] | {"y": -DATA[kind]["y"]}
     try:
         assert_pooled(run(lambda: save(changed)))
-        with pytest.raises(Refused, match="refreshed"):
-            run()
-        reset()
         assert_pooled(run(), DATA | {kind: changed})
         with pytest.raises((DataError, Refused), match=f"site {kind}: .*data changed"):
             run(lambda: (save(DATA[kind]), sites[kind].restart()))

@@ -1,15 +1,19 @@
 """Ready arrays X and y as the data set of a site."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows, TableRelease
+import numpy as np
+
+from fedfit_client.data import hashing
+from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows
 from fedfit_client.data.design import Design
+from fedfit_client.data.figures import Tabulation
 from fedfit_client.data.timed import timed
 from fedfit_common.errors import DataError
 from fedfit_common.protocol.setup import Kind, TableQuestion
-from fedfit_common.schema import Array
+from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import Plan
 
 if TYPE_CHECKING:
@@ -39,8 +43,13 @@ class Arrays:
     def split(self, column: str) -> dict[str, Dataset]:
         return {name: replace(self, columns=c) for name, c in self._named().split(column).items()}
 
-    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease:
+    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> Tabulation:
         return self._named().tell(question, limits)
+
+    def fingerprints(self, columns: Sequence[str]) -> tuple[Indices, Indices]:
+        x = self.x.reshape(len(self.x), -1)[:, : hashing.MAX_COLUMNS]
+        values = [*x.astype(np.float64).T, *([] if self.y is None else [self.y.astype(np.float64)])]
+        return np.arange(len(x)), hashing.told_apart(hashing.contents(len(x), values))
 
     def design(self, plan: Plan, site: str = "") -> Design:
         study, x, y, ids, patients = plan.study, self.x, self.y, None, None

@@ -1,11 +1,11 @@
 """What a site asks of the data that it serves."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from fedfit_client.data.design import Design
-from fedfit_client.release import Release
+from fedfit_client.data.figures import Tabulation
 from fedfit_common.protocol.setup import Kind, TableQuestion
 from fedfit_common.schema import Array, Indices
 from fedfit_common.study.plan import MAX_LEVELS, Plan
@@ -17,23 +17,9 @@ class Limits:
 
     min_count: int = 1
     max_levels: int = MAX_LEVELS
-    max_leverage: float = 1
 
 
 UNGUARDED = Limits()
-
-
-class RowSet(NamedTuple):
-    """Observations, named as in a design, over which the values of `columns` are summed."""
-
-    ids: Indices
-    patients: Indices | None
-    columns: tuple[str, ...]
-
-
-@dataclass(slots=True)
-class TableRelease(Release):
-    row_sets: list[RowSet] = field(default_factory=list)
 
 
 class NewRows(NamedTuple):
@@ -62,7 +48,10 @@ class Dataset(Protocol):
     def split(self, column: str) -> Mapping[str, Dataset]:
         """A data set for each of the column's values."""
 
-    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease: ...
+    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> Tabulation: ...
+
+    def fingerprints(self, columns: Sequence[str]) -> tuple[Indices, Indices]:
+        """The ascending ids of all rows, and for each a hash that a later export would give it."""
 
     def design(self, plan: Plan, site: str = "") -> Design: ...
 

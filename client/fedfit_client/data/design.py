@@ -1,7 +1,7 @@
 """The rows that a study uses at one site, as numbers."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -66,6 +66,22 @@ class Design:
     def total(self, function: Callable[[Block], Release]) -> Release:
         return combine(self.blocks.map(function))
 
+    def pieces(self) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """Some rows at a time: which they are, and their x, y and offsets."""
+        start = 0
+        for piece in self.blocks.map(_contents):
+            x, y, offsets = piece.weights.values()
+            yield slice(start, start := start + len(y)), x.T, y, offsets
+
+    def block(self, rows: Indices) -> Block:
+        """A copy of these rows, which ascend."""
+        parts = [
+            [part[rows[(some.start <= rows) & (rows < some.stop)] - some.start] for part in piece]
+            for some, *piece in self.pieces()
+        ]
+        x, y, offsets = map(np.concatenate, zip(*parts, strict=True))
+        return Block(x, y, _some(self.patients, rows), offsets)
+
     @classmethod
     def of(
         cls,
@@ -122,6 +138,12 @@ class Design:
             return cls(blocks(rows), shape, ids[rows], codes, held_out, _some(groups, rows))
 
         return part(slice(kept), None if kept is None else part(slice(kept, None)))
+
+
+def _contents(block: Block) -> Release:
+    x = block.x + block.origin if block.origin.any() else block.x
+    offsets = np.zeros(len(x)) if block.offsets is None else block.offsets
+    return Release(weights={"x": x.T, "y": block.y, "offsets": offsets})
 
 
 def _some(vector: np.ndarray | None, rows: Indices | slice) -> np.ndarray | None:

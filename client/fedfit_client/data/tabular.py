@@ -1,11 +1,16 @@
 """A table as the data set of a site."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from fedfit_client.data import answers, building, cohort, splitting
-from fedfit_client.data.dataset import UNGUARDED, Limits, NewRows, TableRelease
+import numpy as np
+
+from fedfit_client.data import answers, building, cohort, hashing, splitting
+from fedfit_client.data.chunk import Chunk
+from fedfit_client.data.dataset import UNGUARDED, Limits, NewRows
 from fedfit_client.data.design import Design
+from fedfit_client.data.figures import Tabulation
 from fedfit_client.data.table import Table
 from fedfit_common.labels import clean
 from fedfit_common.protocol.setup import Kind, TableQuestion
@@ -43,8 +48,14 @@ class TableDataset:
         tables = splitting.split(self.table, clean(column))
         return {name: TableDataset(table) for name, table in tables.items()}
 
-    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> TableRelease:
+    def tell(self, question: TableQuestion, limits: Limits = UNGUARDED) -> Tabulation:
         return answers.tell(self.table, question, limits)
+
+    def fingerprints(self, columns: Sequence[str]) -> tuple[Indices, Indices]:
+        present = [column for column in columns if len(self.table.find(column)) == 1]
+        pieces = self.table.scan(self.table.select(present), partial(_contents, present))
+        ids, codes = map(np.concatenate, zip(*pieces, strict=True))
+        return ids, hashing.told_apart(codes)
 
     def design(self, plan: Plan, site: str = "") -> Design:
         return building.build(self.table, plan, site)
@@ -56,3 +67,12 @@ class TableDataset:
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
         return building.new_rows(self.table, plan, site)
+
+
+def _contents(columns: list[str], chunk: Chunk) -> tuple[Indices, Indices]:
+    def values(column: str) -> np.ndarray:
+        if chunk.types[column].kind != "number":
+            return chunk.codes(column)
+        return np.nan_to_num(chunk.numbers(column), nan=-1e300)  # a NaN has many spellings
+
+    return chunk.ids, hashing.contents(len(chunk.ids), map(values, columns))

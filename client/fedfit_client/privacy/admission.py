@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 from fedfit_client.data.dataset import Dataset
-from fedfit_client.privacy.approval import Approvals, Proposal
+from fedfit_client.privacy.approval import Approvals, Decision, Proposal
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
 from fedfit_common.errors import DataError, Pending, Refused, Rule
-from fedfit_common.families import Quantile
 from fedfit_common.labels import fold, listing
 from fedfit_common.protocol.envelope import Question
-from fedfit_common.protocol.fitting import Gradient, Scores
+from fedfit_common.protocol.fitting import Gradient, Point, Scores
 from fedfit_common.protocol.local import LocalFit
+from fedfit_common.protocol.setup import Survey, Surveyed
 from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 
 
 class Admission:
@@ -33,7 +34,7 @@ class Admission:
         if study.timed:
             raise Refused.by(Rule.METHOD, "served sites do not answer studies of Surv() times")
         present = dataset.catalogue()
-        if wrong := self._policy.unlisted(study.columns):
+        if wrong := self._policy.unlisted(name, study.columns):
             raise Refused.by(
                 Rule.COLUMNS,
                 f"the steward does not list {listing(wrong)}. Use {listing(present)}, "
@@ -51,7 +52,8 @@ class Admission:
         ]
         return Proposal(study=study, dataset=name, columns=columns)
 
-    def admit(self, proposal: Proposal) -> None:
+    def admit(self, proposal: Proposal, doubt: str) -> Decision | None:
+        """`doubt` is any reason why a standing rule should not cover it."""
         decision, note = self._approvals.decision(proposal.id)
         if decision == "rejected":
             reason = f" ({note})" if note else ""
@@ -59,7 +61,8 @@ class Admission:
                 Rule.APPROVAL, f"the steward rejected this study{reason}. Ask the steward"
             )
         rule = self._policy.standing_rule
-        standing = rule is not None and rule.admits(proposal.dataset)
+        ruled = rule is not None and rule.admits(proposal.dataset)
+        standing, why = ruled and not doubt, f", as {doubt}" if ruled and doubt else ""
         if decision is None and not standing and self._approvals.full():
             raise Refused.by(
                 Rule.APPROVAL, "too many studies wait for the steward. Try again later"
@@ -72,15 +75,34 @@ class Admission:
         if decision == "expired" or not (standing or decision in ("approved", "exact")):
             what = "has expired" if decision == "expired" else "is needed"
             command = f"fedfit site approve {proposal.short_id}"
-            raise Pending(self._name, f"the steward's approval {what}: `{command}`")
+            raise Pending(self._name, f"the steward's approval {what}{why}: `{command}`")
+        return decision
+
+
+def hidden_fault(study: Study, dataset: Dataset, site: str) -> str:
+    """An error that only some rows cause would tell whether the criteria chose one of them."""
+    if not (study.where and study.has_model):
+        return ""
+    whole = study.model_copy(update={"where": (), "missing": "drop"})
+    try:
+        found = Surveyed.model_validate(dataset.tell(Survey(study=whole)).facts)
+        sites = (site,) if study.site_effects else ()
+        design = dataset.design(
+            Plan(study=whole, rest=found.rest, levels=found.levels, sites=sites), site
+        )
+        for _, _, y, _ in design.pieces():
+            study.families[0].check(y)
+    except ValueError:
+        return "several criteria choose among rows that do not all suit the model"
+    return ""
 
 
 def check_consent(question: Question, study: Study) -> None:
     """A study that calls itself newton must also ask like newton."""
-    points = [question.at] if isinstance(question, Gradient | Scores) else []
-    if isinstance(question, Gradient) and question.baseline:
-        points.append(question.baseline)
-    unsmoothed = any(isinstance(p.loss, Quantile) and not p.loss.bandwidth for p in points)
+    points = (value for value in vars(question).values() if isinstance(value, Point))
+    unsmoothed = isinstance(question, Gradient | Scores) and any(
+        point.loss.kinked and not point.loss.width for point in points
+    )
     if study.method == "newton" and (unsmoothed or isinstance(question, LocalFit)):
         raise Refused.by(
             Rule.METHOD,

@@ -29,11 +29,6 @@ class Proposal(Schema):
     def id(self) -> str:
         return digest(self.study, self.dataset, *self.columns)
 
-    @cached_property
-    def site_effects(self) -> bool:
-        """Asked at each request, and parsing takes time."""
-        return self.study.site_effects
-
     @property
     def short_id(self) -> str:
         return self.id[:10]

@@ -1,8 +1,7 @@
 """Pairwise masks: of two sites, one adds a stream that only they know, and one subtracts it."""
 
-import secrets
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
@@ -15,11 +14,13 @@ from fedfit_client.privacy.digests import digest
 from fedfit_common.errors import BadRequest, DataError, Refused, Rule
 from fedfit_common.labels import listing
 from fedfit_common.protocol import fixed_point
-from fedfit_common.protocol.masking import MAX_SITES, MIN_SITES, Member
+from fedfit_common.protocol.masking import MAX_SITES, MIN_SITES, Evidence, Member
 from fedfit_common.schema import Array, Indices
 
 REACH = 8
 """With the roster as a ring, a site masks with this many on each side: all, up to 17 sites."""
+_SEAL = bytes(32)
+"""A nonce that no digest will be."""
 
 
 class Keyring:
@@ -69,30 +70,37 @@ class Masks:
             return AESGCM(HKDF(SHA256(), 32, salt, b"fedfit masks 1").derive(shared))
 
         self._cipher = cipher
+        # Only this site can derive it, and it is the same for as long as the ciphers are.
+        self._pad = HKDF(SHA256(), 32, salt, b"fedfit pad 1").derive(keyring.shared(own.key))
 
-    def hide(self, values: Array, limbs: int, context: str) -> Indices:
+    def hide(self, values: Array, context: str, padded: bool = False) -> bytes:
+        """If `padded`, even the total over the roster is hidden, from all but its members."""
         try:
-            numbers = fixed_point.encode(values, limbs)
+            numbers = fixed_point.encode(values)
         except OverflowError:
-            largest = fixed_point.largest(limbs)
+            largest = fixed_point.LARGEST
             raise DataError(f"a sum exceeds {largest:.0e}, too large to mask: rescale") from None
         for other in self._neighbours:
             mask = stream(self._cipher(other), context, numbers)
             (np.add if other > self.index else np.subtract)(numbers, mask, out=numbers)
-        return numbers
+        if padded and not self.index:
+            numbers += stream(AESGCM(self._pad), context, numbers)
+        return fixed_point.pack(numbers)
 
-    def seal(self, nonce: str) -> list[str]:
-        """From the first site: a new secret, encrypted for each member."""
-        secret = secrets.token_bytes(32)
-        ciphers = map(self._cipher, range(len(self.roster)))
-        return [cipher.encrypt(bytes.fromhex(nonce), secret, None).hex() for cipher in ciphers]
+    @cached_property
+    def sealed(self) -> list[str]:
+        """From the first site: the key of its pad, encrypted for each member."""
+        ciphers = map(self._cipher, range(0 if self.index else len(self.roster)))
+        return [cipher.encrypt(_SEAL, self._pad, None).hex() for cipher in ciphers]
 
-    def unseal(self, sealed: list[str], nonce: str) -> AESGCM:
+    def read(self, evidence: Evidence, context: str) -> Array:
+        """A padded total."""
         try:
-            box = bytes.fromhex(sealed[self.index])
-            return AESGCM(self._cipher(0).decrypt(bytes.fromhex(nonce), box, None))
-        except IndexError, InvalidTag:
-            raise BadRequest("the sealed secret is not from the roster's first site") from None
+            key = self._cipher(0).decrypt(_SEAL, bytes.fromhex(evidence.sealed[self.index]), None)
+            numbers = fixed_point.unpack(evidence.total)
+            return fixed_point.decode(numbers - stream(AESGCM(key), context, numbers))
+        except IndexError, InvalidTag, ValueError:
+            raise BadRequest("the relayed total is not that of all the sites") from None
 
 
 def stream(cipher: AESGCM, context: str, like: Indices) -> np.ndarray:

@@ -56,5 +56,35 @@ def _identify_studies_by_their_set_keys(db: Connection) -> None:
         )
 
 
-STEPS: list[Callable[[Connection], None]] = [_create, _identify_studies_by_their_set_keys]
+def _keep_a_window(db: Connection) -> None:
+    """`history` stays until each data set is next used, when the window adopts it."""
+    db.execute(
+        "CREATE TABLE sketches (id INTEGER PRIMARY KEY AUTOINCREMENT, dataset TEXT, "
+        "key TEXT UNIQUE, kind TEXT, sketch BLOB, audience TEXT, criteria TEXT, leans INTEGER, "
+        "shield REAL, about TEXT)"
+    )
+    db.execute(
+        "CREATE TABLE criteria (dataset TEXT, about TEXT, text TEXT, asked REAL, probes INTEGER, "
+        "PRIMARY KEY (dataset, about, text))"
+    )
+    db.execute(
+        "CREATE VIEW recent_criteria AS SELECT * FROM criteria "
+        "WHERE asked > CAST(strftime('%s', 'now', '-1 year') AS REAL)"
+    )
+    db.execute(
+        "CREATE TABLE datasets (name TEXT PRIMARY KEY, "
+        "replies INTEGER DEFAULT 0, covered INTEGER DEFAULT 0, columns TEXT)"
+    )
+    db.execute("INSERT INTO datasets (name, replies) SELECT dataset, replies FROM ledgers")
+    db.execute(
+        "DELETE FROM history WHERE (dataset, epoch) NOT IN (SELECT dataset, epoch FROM ledgers)"
+    )
+    db.execute("DROP TABLE ledgers")
+
+
+STEPS: list[Callable[[Connection], None]] = [
+    _create,
+    _identify_studies_by_their_set_keys,
+    _keep_a_window,
+]
 """A state's format is the number of steps that it has been through."""

@@ -26,23 +26,39 @@ class StandingRule(Schema):
 
 
 class Policy(Schema):
-    version: Literal[1] = 1
-    columns: tuple[str, ...] | Literal["all"] | None = None
-    """Without a list, a column can be used only by a study that the steward approved."""
-    id_column: str | None = None
-    methods: tuple[Method, ...] = ("newton",)
-    standing_rule: StandingRule | None = None
+    version: Literal[1] = Field(1, description="Of this file's format.")
+    columns: tuple[str, ...] | Literal["all"] | None = Field(
+        None,
+        description="Those that studies may use, and that `.` stands for. Without a list the "
+        "server learns every column's name and kind, and a study can use only those shown to you.",
+    )
+    id_column: str | dict[str, str] | None = Field(
+        None,
+        description='The patient id, which never leaves. By data set: `{ labs = "mrn" }`.',
+    )
+    methods: tuple[Method, ...] = Field(("newton",), description="Those that you consent to.")
+    standing_rule: StandingRule | None = Field(None, description="Admits studies unasked.")
 
-    min_size: int = Field(3, ge=1)
-    max_levels: int = Field(50, ge=0)
-    max_leverage: float = Field(0.9, gt=0, le=1)
-    """1 switches the exposure rule off, and the count of probes with it."""
-    max_probes: int = Field(50, ge=1)
-    max_reply_share: float = Field(1 / 3, gt=0)
+    min_size: int = Field(3, ge=1, description="The fewest patients that a figure may be about.")
+    max_levels: int = Field(50, ge=0, description="The most labels that leave for one column.")
+    max_leverage: float = Field(
+        0.9,
+        gt=0,
+        le=1,
+        description="One patient's largest share of what a sum newly tells. 1 switches that off.",
+    )
+    max_probes: int = Field(
+        25, ge=1, description="For a data set in a year. One that meets a small group counts 5."
+    )
+    max_criteria: int = Field(
+        100, ge=0, description="Different criteria that a standing rule covers in a year."
+    )
+    max_reply_share: float = Field(
+        1 / 3, gt=0, description="The most numbers in a sum, as a share of those behind it."
+    )
 
-    masks: bool = True
-    peers: dict[str, Token] = {}
-    """Public keys by site. With any pinned, sums are masked with those sites only."""
+    masks: bool = Field(True, description="Mask sums when three sites or more do.")
+    peers: dict[str, Token] = Field({}, description="Other sites' pinned keys, by name.")
 
     @model_validator(mode="after")
     def _a_standing_rule_needs_columns(self) -> Self:
@@ -50,11 +66,14 @@ class Policy(Schema):
             raise ValueError('a standing rule needs columns: a list of names, or "all"')
         return self
 
-    def unlisted(self, columns: list[str]) -> list[str]:
+    def id_of(self, dataset: str) -> str | None:
+        return self.id_column.get(dataset) if isinstance(self.id_column, dict) else self.id_column
+
+    def unlisted(self, dataset: str, columns: list[str]) -> list[str]:
         """Names match whatever their case. The id column may group a matrix study's rows."""
         if not isinstance(self.columns, tuple):
             return []
-        listed = {fold(clean(column)) for column in (*self.columns, self.id_column or "")}
+        listed = {fold(clean(column)) for column in (*self.columns, self.id_of(dataset) or "")}
         return [column for column in columns if fold(column) not in listed]
 
     @classmethod

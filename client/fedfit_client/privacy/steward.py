@@ -1,16 +1,14 @@
 """What a steward sees and decides, in the state folder, whether or not the site is running."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedfit_client.privacy.approval import Approvals, Case, Decision
-from fedfit_client.privacy.audit import AuditLog, Verification
-from fedfit_client.privacy.guards import exposure
+from fedfit_client.privacy.audit import AuditLog
+from fedfit_client.privacy.guards import window
 from fedfit_client.privacy.masks import Keyring
 from fedfit_client.privacy.state import FILE, State
 from fedfit_common.errors import SettingsError, StudyError
@@ -19,27 +17,11 @@ from fedfit_common.paths import exists
 APPROVAL_DAYS = 90
 
 
-@dataclass
-class Released:
-    """What has left for one study, by the audit log."""
-
-    case: Case
-    runs: set[str] = field(default_factory=set)
-    questions: Counter[str] = field(default_factory=Counter)
-    """How many replies answered each kind of question."""
-    replies: int = 0
-    masked: int = 0
-    covered: int = 0
-    refused: int = 0
-    bytes: int = 0
-    last: str = ""
-
-
 class Steward:
     """Each decision is in the audit log before it acts."""
 
-    def __init__(self, folder: Path, state: State, audit: AuditLog) -> None:
-        self._folder, self._state, self._audit = folder, state, audit
+    def __init__(self, state: State, audit: AuditLog) -> None:
+        self._state, self._audit = state, audit
         self.approvals = Approvals(state)
 
     def approve(self, id: str, days: float = APPROVAL_DAYS, exact: bool = False) -> Case:
@@ -50,36 +32,16 @@ class Steward:
     def reject(self, id: str, reason: str = "") -> Case:
         return self._decide(id, "rejected", note=reason)
 
-    def released(self) -> list[Released]:
-        """By study, the most recent first. It reads the whole log."""
-        found: dict[str, Released] = {}
-        for entry in Verification(self._folder):
-            if (id := entry.get("approval")) and entry["event"] in ("reply", "refused"):
-                if id not in found:
-                    found[id] = Released(self.approvals.find(id))
-                item = found[id]
-                item.runs.add(entry["study"])
-                item.last = entry["time"]
-                if entry["event"] == "refused":
-                    item.refused += 1
-                else:
-                    item.questions.update(entry["questions"])
-                    item.replies += 1
-                    item.masked += entry["masked"]
-                    item.covered += entry.get("covered", False)
-                    item.bytes += entry["bytes"]
-        return sorted(found.values(), key=lambda item: item.last, reverse=True)
+    def exposures(self) -> list[window.Exposure]:
+        return window.exposures(self._state)
 
-    def exposures(self) -> list[exposure.Exposure]:
-        return exposure.exposures(self._state)
-
-    def reset(self, dataset: str, reason: str) -> exposure.Exposure:
+    def reset(self, dataset: str, reason: str) -> window.Exposure:
         """Returns what was forgotten."""
         found = {item.dataset: item for item in self.exposures()}
         if dataset not in found:
             raise StudyError(f"nothing was released from a data set named {dataset!r}")
         self._audit.append("reset", reason=reason, **vars(found[dataset]))
-        exposure.reset(self._state, dataset)
+        window.reset(self._state, dataset)
         return found[dataset]
 
     @property
@@ -102,7 +64,7 @@ def steward(folder: Path) -> Iterator[Steward]:
     if not exists(folder / FILE):
         raise SettingsError(f"no site has run with the state folder {folder}; give --state")
     with closing(State(folder)) as state, closing(AuditLog(folder)) as audit:
-        yield Steward(folder, state, audit)
+        yield Steward(state, audit)
 
 
 def date(seconds: float) -> str:

@@ -151,7 +151,7 @@ class Responder:
 
 
 def _only_gradients(request: Request) -> bool:
-    return request.step is None and {q.kind for q in request.questions} == {"gradient"}
+    return {q.kind for q in request.questions} == {"gradient"}
 
 
 def _failure(error: FedfitError, binary: bool) -> Outgoing:

@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from fedfit_client.privacy.audit import AuditLog
-from fedfit_client.privacy.guards.exposure import exposures
+from fedfit_client.privacy.guards.window import exposures
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import FILE, State
 from fedfit_client.service.app import create_app

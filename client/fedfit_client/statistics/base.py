@@ -1,6 +1,7 @@
 """What a statistic must say."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -40,6 +41,10 @@ class Statistic[Q: BaseModel](ABC):
         """About how many the answer holds."""
         return self.width
 
+    def rows(self, design: Design) -> Design:
+        """Those that it is about."""
+        return design
+
     @abstractmethod
     def answer(self, design: Design, disclose: bool) -> Release:
         """With `disclose`, the release keeps every row weighting that its sums reveal."""
@@ -65,21 +70,25 @@ class RowSums[Q: BaseModel](Statistic[Q]):
 
     @abstractmethod
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
-        """Its sums by name, the one that tells most first."""
-
-    def rows(self, design: Design) -> Design:
-        return design
+        """Its sums by name."""
 
     def answer(self, design: Design, disclose: bool) -> Release:
-        release = self.rows(design).total(partial(self._of_block, disclose))
+        release = self.rows(design).total(partial(self.of_block, disclose))
         if not all(np.isfinite(value).all() for value in release.sums.values()):
             raise DataError("a sum is not finite: the estimate or the data is too large")
         return release
 
-    def _of_block(self, disclose: bool, block: Block) -> Release:
+    def of_block(self, disclose: bool, block: Block) -> Release:
         shift = block.shift(self.center)
         with np.errstate(all="ignore"):
             terms = self.terms(block, shift)
             sums = {name: term.over(block, shift) for name, term in terms.items()}
-            weights = [w for term in terms.values() for w in term.disclosed()] if disclose else []
-        return Release(sums, list({id(w): w for w in weights}.values()))
+        judged = {name: term for name, term in terms.items() if disclose and term.judged}
+        weights = {name: term.weights for name, term in judged.items()}
+        return Release(sums, weights, {name: term.degree for name, term in judged.items()})
+
+    def reweighted(self, block: Block, name: str, weight: float) -> Array:
+        """One of its sums, with this weight on every row of the block."""
+        shift = block.shift(self.center)
+        term = replace(self.terms(block, shift)[name], weights=np.full(len(block.y), abs(weight)))
+        return np.copysign(1, weight) * term.over(block, shift)

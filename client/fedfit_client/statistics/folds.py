@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedfit_client.data.block import Block
+from fedfit_client.data.hashing import scramble, told_apart
 from fedfit_common.protocol.fitting import FOLDS, Fold
 from fedfit_common.schema import Array, Indices
 
@@ -17,21 +18,10 @@ def members(block: Block, fold: Fold, shift: Array) -> Array:
 
 def _assign(block: Block, fold: Fold, shift: Array) -> Indices:
     if block.patients is not None:
-        return _scramble(block.patients + fold.seed) % FOLDS
+        return scramble(block.patients + fold.seed) % FOLDS
     # Rounding hides the last digits, which depend on how the rows are split over sites.
     # Clipping hides how far out an outlier is.
     fitted = block.predictor(fold.key, shift) - fold.key.intercept
     response = (block.y - fold.key.intercept).clip(-100 * fold.unit, 100 * fold.unit)
     keys = (np.arctan((response - fitted) / fold.unit) * 2**22).astype(np.int64)
-    order = np.argsort(keys, kind="stable")
-    repeat = np.empty_like(keys)  # identical rows must not all share a fold
-    repeat[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return _scramble(keys + (repeat << 32)) % FOLDS
-
-
-def _scramble(keys: Indices) -> Indices:
-    """The SplitMix64 finaliser."""
-    z = keys.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
-    return ((z ^ (z >> 31)) >> 1).astype(np.int64)
+    return told_apart(keys) % FOLDS  # identical rows must not all share a fold

@@ -33,7 +33,7 @@ class GradientSums(RowSums[Gradient]):
         weights = -kept(score)
         terms: dict[str, Term] = {
             "gradient": Linear(weights),
-            "score2": Total(weights * weights, tells=list),
+            "score2": Total(weights * weights, judged=False),
         }
         if baseline := question.baseline:
             limit = _limit(block, shift, question.at, baseline)
@@ -49,11 +49,11 @@ class GradientSums(RowSums[Gradient]):
                 key = loss, point.coef.tobytes(), point.intercept, shift.tobytes(), limit
                 return block.totals.get(key, compute) if keep is None else compute()
 
-            # Differences of a loss tell as much as its scores at both ends.
+            # One number, which the gradients at both ends nearly fix.
             terms["change"] = Special(
                 weights,
                 lambda _: np.array(total(question.at, (eta, score)) - total(baseline)),
-                tells=lambda: [kept(score_at(baseline))],
+                judged=False,
             )
         if question.total:
             terms["loss"] = Total(kept(loss.value(y, eta, score)))

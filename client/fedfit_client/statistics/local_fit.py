@@ -48,7 +48,7 @@ class LocalModel(Statistic[LocalFit]):
         if rows * self.width > MAX_CELLS:
             raise DataError(f'a local fit holds at most {MAX_CELLS:,} cells; use method = "newton"')
         if not rows:
-            return _release(0, np.zeros(1 + self.width), "solved", False, [])
+            return _release(0, np.zeros(1 + self.width), "solved", False, {"theta": np.zeros(0)})
         factor = 1 / np.append(1, question.unit)
         start = np.append(at.intercept, at.coef) / factor
         factor[question.fixed] = 0
@@ -58,7 +58,7 @@ class LocalModel(Statistic[LocalFit]):
             limit = _FAR * (np.quantile(np.abs(y - at.intercept), 0.75) or np.inf) + at.loss.reach
             y = y.clip(at.intercept - limit, at.intercept + limit)
 
-        shift, weights = np.zeros(len(start)), []
+        shift, weights = np.zeros(len(start)), {}
         if question.gradient is not None:
             # The very gradient that this site added to the total, down to the signs of its zeros.
             own = GradientSums(Gradient(center=question.center, at=at), self.shape)
@@ -72,12 +72,12 @@ class LocalModel(Statistic[LocalFit]):
             penalty = Nuclear(alpha, self.shape) if alpha else Lasso(0)
             solution = admm(z, y, at.loss, penalty, shift, start, tol)
         undetermined = not alpha and np.linalg.matrix_rank(z) < np.count_nonzero(factor)
-        weights = [solution.scores, *weights]
+        weights = {"theta": solution.scores, **weights}
         return _release(rows, solution.theta, solution.status, bool(undetermined), weights)
 
 
 def _release(
-    rows: int, theta: Array, status: str, undetermined: bool, weights: list[Array]
+    rows: int, theta: Array, status: str, undetermined: bool, weights: dict[str, Array]
 ) -> Release:
     outcome = {
         "rows": rows,
@@ -86,9 +86,8 @@ def _release(
         "unbounded": status == "unbounded",
         "undetermined": undetermined,
     }
-    return Release(
-        {name: np.asarray(value, np.float64) for name, value in outcome.items()}, weights
-    )
+    sums = {name: np.asarray(value, np.float64) for name, value in outcome.items()}
+    return Release(sums, weights, dict.fromkeys(weights, 1))
 
 
 def gather(design: Design, center: Array | None = None) -> tuple[Array, Array]:

@@ -27,10 +27,10 @@ class MeanSums(RowSums[Open]):
         return {
             "rows": Total(ones),
             "x": Special(ones, lambda _: block.sums + len(ones) * block.origin),
-            "y": Total(block.y.clip(-_LARGEST_SUMMED, _LARGEST_SUMMED)),
-            "offset": Total(0 * ones if block.offsets is None else block.offsets),
-            "nonzero": Total(np.sign(size)),
-            "logs": Total(np.log(size + (size == 0))),
+            "y": Total(block.y.clip(-_LARGEST_SUMMED, _LARGEST_SUMMED), judged=False),
+            "offset": Total(0 * ones if block.offsets is None else block.offsets, judged=False),
+            "nonzero": Total(np.sign(size), judged=False),
+            "logs": Total(np.log(size + (size == 0)), judged=False),
         }
 
 
@@ -41,20 +41,14 @@ class SpreadSums(RowSums[Spread]):
         inside, r = ((low <= y) & (y <= high)).astype(np.float64), y - self.question.location
         distance = np.abs(r)
 
-        def bounded() -> list[Array]:
-            """These sums multiply no covariate, so no gradient combines with them to isolate an
-            outlier. The risk is a search through many locations, and bounded weights show that."""
-            typical = np.median(distance) if len(distance) else 0
-            return [distance / np.maximum(distance + typical, 1e-300)]
-
         squares = block.squares - shift * (2 * block.sums - len(y) * shift)
         terms: dict[str, Term] = {
-            "y": Total(inside * np.sqrt(np.sqrt(np.sqrt(distance))), tells=bounded),
+            "y": Total(inside * np.sqrt(np.sqrt(np.sqrt(distance))), judged=False),
             "x": Special(ones, lambda _: squares),
         }
         if self.question.within:
             sums = {"rows": inside, "total": inside * y, "signs": inside * np.sign(r)}
-            terms |= {name: Total(weights, tells=list) for name, weights in sums.items()}
+            terms |= {name: Total(weights, judged=False) for name, weights in sums.items()}
         return terms
 
 
@@ -71,10 +65,7 @@ class TailSums(RowSums[Tails]):
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
         size = np.abs(block.residuals(self.question.at, shift))
         weights = np.minimum(size / self.question.thresholds[:, None], 1) ** 2
-        # As for the spread: they multiply no covariate, and bounded weights show a search.
-        return {
-            "tails": Total(weights, tells=lambda: [size / (size + self.question.thresholds[0])])
-        }
+        return {"tails": Total(weights, judged=False)}  # no row adds more than 1
 
 
 class LatticeSums(RowSums[Lattice]):

@@ -36,11 +36,12 @@ class ScoreSums(RowSums[Scores]):
             return {"scores": Products(score * score, columns), "clusters": Special(ones, np.sum)}
 
         def products(weights: Array) -> Array:
-            sums = np.add.reduceat(block.z(shift, columns) * weights[:, None], starts)
+            scores = np.copysign(np.sqrt(weights), score)
+            sums = np.add.reduceat(block.z(shift, columns) * scores[:, None], starts)
             return triangle.pack(sums.T @ sums)
 
         return {
-            "scores": Special(score, products, tells=lambda: [score * score]),
+            "scores": Special(score * score, products, degree=2),
             "clusters": Special(ones, lambda _: np.array(float(len(starts)))),
         }
 

@@ -3,7 +3,7 @@ declares, so a statistic cannot release what it has not declared."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
@@ -18,25 +18,27 @@ class Term(ABC):
 
     weights: Array
     _: KW_ONLY
-    tells: Callable[[], list[Array]] | None = None
-    """Other weightings that disclose as much, for the guards to judge in place of `weights`."""
+    degree: int = 0
+    """Whether the weights multiply no covariate (0), each (1), or each pair (2)."""
+    judged: bool = True
+    """False for a plain sum that follows from others, or that must leave whatever the responses."""
 
     @abstractmethod
     def over(self, block: Block, shift: Array) -> Array: ...
 
-    def disclosed(self) -> list[Array]:
-        return list(np.atleast_2d(self.weights)) if self.tells is None else self.tells()
-
 
 class Total(Term):
-    """Σ w; for weights of shape (k, n), k of them."""
+    """Σ w; for weights of shape (k, n), k of them, which cannot be judged."""
 
     def over(self, block: Block, shift: Array) -> Array:
         return np.asarray(self.weights.sum(axis=-1))
 
 
+@dataclass(slots=True)
 class Linear(Term):
     """Σ w·z."""
+
+    degree: int = field(default=1, kw_only=True)
 
     def over(self, block: Block, shift: Array) -> Array:
         return block.weighted_sum(self.weights, shift)
@@ -47,6 +49,7 @@ class Products(Term):
     """The upper triangle of Σ w·zz', on the intercept and `columns`. No weight is negative."""
 
     columns: Indices | None
+    degree: int = field(default=2, kw_only=True)
 
     def over(self, block: Block, shift: Array) -> Array:
         weights = None if (self.weights == 1).all() else self.weights

@@ -93,7 +93,7 @@ class Threshold(Width):
         tails = scale * max(NormalDist().inv_cdf(max(1 - _TAIL_ROWS / 2 / rows, 0.5)), _CLASSICAL)
         super().__init__(min(self._ceiling, tails), _CENTRE, residuals)
         self.tied = off_fit is not None and off_fit <= TIED
-        if self.tied and not residuals.guarded:  # the pilot may have left rare levels behind
+        if self.tied:  # the pilot may have left rare levels behind
             self.value = max(residuals.smoothing(residuals.spread), self.goal)
         if not residuals.penalised and not self.tied:
             steps = math.ceil(math.log2(2 * _WIDEST_LAW * math.sqrt(rows) / _CLASSICAL))
@@ -125,10 +125,6 @@ class Threshold(Width):
         room = math.pow(beyond / (2 * _TAIL_ROWS), 1 / 4)
         self.value = self.goal = min(room * self.value, self._ceiling)
         return True
-
-    def lower(self, share: float) -> None:
-        self.value, self.goal = share * self.value, share * self.goal
-        self._ceiling, self.estimand = share * self._ceiling, _CENTRE
 
 
 def _for_prediction(scale: float, rows: int, size: int) -> float:

@@ -110,11 +110,10 @@ class Bandwidth(Width):
         self.automatic = math.isinf(loss.bandwidth)
         if self.automatic:
             self.tied = residuals.off_fit is not None
-            stages = 0 if self.tied else 1 if residuals.guarded else 3
+            stages = 0 if self.tied else 3
             self.goal = max(residuals.smoothing() / NARROWING**stages, residuals.finest)
         # A collapsed pilot says nothing of other quantiles, and may have left rare levels behind.
-        afresh = self.tied and (loss.quantile != 0.5 or not residuals.guarded)
-        self.value = max(residuals.smoothing(residuals.spread if afresh else None), self.goal)
+        self.value = max(residuals.smoothing(residuals.spread if self.tied else None), self.goal)
 
     def review(self, weight: float) -> None:
         """An automatic bandwidth narrows further only while it is far too wide for the density

@@ -28,7 +28,6 @@ class Residuals:
     finest: float
     """The narrowest width that rounding allows."""
     penalised: bool
-    guarded: bool
 
     def smoothing(self, scale: float | None = None) -> float:
         """The usual bandwidth."""
@@ -69,6 +68,3 @@ class Width:
 
     def review(self, weight: float) -> None:
         """After a stage of narrowing, given the mean curvature weight there."""
-
-    def lower(self, share: float) -> None:
-        """Take this share of an automatic width that left a few rows standing out."""

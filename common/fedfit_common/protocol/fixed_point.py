@@ -5,28 +5,23 @@ middle. Limbs are held in 64 bits, so rows can be added and subtracted before ca
 """
 
 from itertools import pairwise
-from typing import Final
 
 import numpy as np
 
 from fedfit_common.protocol.masking import MAX_SITES
 from fedfit_common.schema import Array, Indices
 
-WIDE: Final = 12
-"""Limbs for sums: steps of 1.6e-58, up to 3e54 at each site."""
-NARROW: Final = 6
-"""Limbs for numbers near 1: steps of 1.3e-29."""
+LIMBS = 12
+"""That makes steps of 1.6e-58, up to 3e54 at each site."""
+LARGEST = 2.0 ** (16 * LIMBS - 1) / MAX_SITES
+_PLACES = np.ldexp(1.0, 32 * np.arange(LIMBS) - 16 * LIMBS)
 
 
-def largest(limbs: int) -> float:
-    return 2.0 ** (16 * limbs - 1) / MAX_SITES
-
-
-def encode(values: Array, limbs: int) -> Indices:
+def encode(values: Array) -> Indices:
     """With one more number, a zero, by which `decode` knows that all masks have cancelled."""
-    if not np.abs(values).max(initial=0) < largest(limbs):
+    if not np.abs(values).max(initial=0) < LARGEST:
         raise OverflowError
-    wholes = np.trunc(np.append(values, 0)[:, None] / _places(limbs))
+    wholes = np.trunc(np.append(values, 0)[:, None] / _PLACES)
     wholes[:, :-1] -= wholes[:, 1:] * 2.0**32
     return np.asarray(wholes, np.int64)
 
@@ -38,7 +33,7 @@ def decode(numbers: Indices) -> Array:
     sign = np.where(digits[:-1, -1] >> 31, -1, 1)
     magnitude = _carry(digits[:-1] * sign[:, None])
     # Not a matrix product, whose rounding depends on the machine: sites must agree to the bit.
-    values: Array = sign * (magnitude * _places(numbers.shape[1])).sum(axis=1)
+    values: Array = sign * (magnitude * _PLACES).sum(axis=1)
     return values
 
 
@@ -46,12 +41,8 @@ def pack(numbers: Indices) -> bytes:
     return _carry(numbers).tobytes()
 
 
-def unpack(packed: bytes, limbs: int) -> Indices:
-    return np.frombuffer(packed, "<u4").reshape(-1, limbs).astype(np.int64)
-
-
-def _places(limbs: int) -> Array:
-    return np.ldexp(1.0, 32 * np.arange(limbs) - 16 * limbs)
+def unpack(packed: bytes) -> Indices:
+    return np.frombuffer(packed, "<u4").reshape(-1, LIMBS).astype(np.int64)
 
 
 def _carry(numbers: Indices) -> np.ndarray:

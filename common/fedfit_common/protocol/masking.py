@@ -1,20 +1,14 @@
-"""The messages around masked sums. None of them counts as a round.
-
-A site that cannot pass its guards alone asks for a joint check: `Rehearse`, `Begin`, and `Relay`
-until no site has more to add. Then the server asks its questions again.
-"""
+"""What travels with masked sums."""
 
 import base64
 import math
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from fedfit_common.schema import Schema
 
 MIN_SITES, MAX_SITES = 3, 1024
-MAX_HISTORY = 20_000
-"""The most weight vectors that a joint check takes in."""
 
 type Token = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 """32 bytes in hexadecimal: a key, a digest or a random number."""
@@ -25,74 +19,28 @@ type Binary = Annotated[
     PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
     WithJsonSchema({"type": "string", "contentEncoding": "base64"}),
 ]
-type Need = Literal["rows", "sizes", "exposure"]
-"""Which guards a site cannot pass alone."""
 
 
 class Member(Schema):
-    """A site's part in one run's masks. The salt is new for each run, and after a restart."""
+    """A site's part in masks. The salt is new after a restart, and from time to time."""
 
     name: str = Field(max_length=200)
     key: Token = Field(description="Its public X25519 key.")
     salt: Token
 
 
-class Masked(Schema):
+class Share(Schema):
     """Numbers in fixed point plus masks, which cancel only in the total over the whole roster."""
 
-    digits: Binary
-    limbs: Literal[6, 12] = Field(description="Of 32 bits, in each number.")
+    digits: Binary = Field(description="The reply's `cover`, and then its sums.")
     shapes: list[dict[str, list[int]]] = Field([], description="Of each question's sums, in order.")
 
 
-class Inventory(Schema):
-    """Whether a site needs a joint check, and which of its earlier replies that would cover."""
+class Evidence(Schema):
+    """By which sites judge their guards together. Only they can read its total."""
 
-    needs: list[Need]
-    nonce: Token
+    total: Binary = Field(description="From a site, its share; from the server, the sum of those.")
     sealed: list[Sealed] = Field(description="From the first site: a secret for each site.")
-    basis: str = Field(description="Names the joint basis that it holds.")
-    vectors: dict[Token, int] = Field(description="How many weight vectors each reply had.")
-    forgotten: list[Token] = Field(description="Replies from before the steward's last reset.")
-    row_sets: list[Token]
-    columns: list[str]
-
-
-class Hello(Schema):
-    """Asks for the site's `member`."""
-
-    kind: Literal["hello"] = "hello"
-
-
-class Rehearse(Schema):
-    """Judge the questions and release nothing. Asks for the site's `inventory`."""
-
-    kind: Literal["rehearse"] = "rehearse"
-
-
-class Begin(Schema):
-    """The inventories joined. Asks for the site's `masked` share of the first total."""
-
-    kind: Literal["begin"] = "begin"
-    needs: list[list[Need]] = Field(description="In roster order.")
-    nonces: list[Token]
-    sealed: list[Sealed]
-    rebuild: bool = Field(description="Whether the sites hold different joint bases.")
-    vectors: dict[Token, Annotated[int, Field(ge=0)]]
-    lacking: dict[Token, list[Token]] = Field(description="For a reply, sites that never gave it.")
-    row_sets: list[Token] = Field(max_length=MAX_HISTORY)
-    columns: list[str]
-
-
-class Relay(Schema):
-    """The last total, which only the sites can read. Asks for a share of the next, if any."""
-
-    kind: Literal["relay"] = "relay"
-    number: int = Field(ge=1)
-    total: Binary
-
-
-type Step = Annotated[Hello | Rehearse | Begin | Relay, Field(discriminator="kind")]
 
 
 def hessian_limit(rows: float, share: float) -> int:

@@ -273,7 +273,7 @@ def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
     counts = [f"{dropped:,}"] if dropped else []
     if withheld:
         minimum = max(found.minimum for found in surveys.values())
-        counts.append(f"<{minimum} at {'one site' if withheld == 1 else f'{withheld} sites'}")
+        counts.append(f"<{minimum}" + f" at each of {withheld} sites" * (withheld > 1))
     if counts:
         notes.append(f"Incomplete {unit}s left out: {', and '.join(counts)}.")
     gaps = sum((Counter(found.gaps) for found in surveys.values()), Counter[str]())

@@ -54,6 +54,11 @@ class Analysis[R: BaseModel](Schema):
     def outcome(result: R) -> Literal["finished", "converged", "unconverged"]:
         return "finished"
 
+    @staticmethod
+    def refusals(result: R) -> list[str]:
+        """What the study asked for, and the result lacks because a site refused it."""
+        return []
+
     @classmethod
     def read(cls, text: str | bytes) -> Any:
         return cls.result_type.model_validate_json(text)

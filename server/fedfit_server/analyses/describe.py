@@ -51,17 +51,29 @@ def describe(federation: Federation, study: Study, by_site: bool = True) -> Desc
         sums = federation.ask(question)
 
     sites: dict[str, Profile | None] = {}
+    covered = ["all sites"] if federation.covers[-1] else []
     for link in federation.links if by_site and len(federation.links) > 1 else ():
         with federation.expecting(list(Rule)) as refusals:
             sites[link.name] = _profile(question, federation.ask(question, [link.name]), minimum)
+            covered += [link.name] if federation.covers[-1] else []
         for refusal in refusals:
             sites[link.name] = None
             notes.append(f"Site {link.name} withheld its own figures ({refusal.cause}).")
+    if covered:
+        notes.append(
+            f"Not exact for {', '.join(covered)}: some figures would have singled out a patient, "
+            "so a few patients count more or less than once in them."
+        )
     columns = study.variables(question.rest or ())
     overall = _profile(question, sums, minimum, one_site=len(federation.links) == 1)
     mismatches = [text for column in question.centers for text in _unit_mismatches(column, sites)]
     return Description(
-        columns=columns, overall=overall, sites=sites, mismatches=mismatches, notes=notes
+        exact=not covered,
+        columns=columns,
+        overall=overall,
+        sites=sites,
+        mismatches=mismatches,
+        notes=notes,
     )
 
 

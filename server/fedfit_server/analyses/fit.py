@@ -1,5 +1,7 @@
 """A study from start to finish. Every interface comes through here."""
 
+import math
+from collections import defaultdict
 from typing import Any, Literal
 
 from fedfit_common import __version__
@@ -32,6 +34,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
         study.check_effects(study.structure)
     notes: list[str] = []
     plan = agree(federation, study, notes).model_copy(update={"features": features})
+    first = 0 if plan.fills else len(federation.rounds)
     problem = open_problem(federation, plan)
     names = problem.names
     if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
@@ -41,6 +44,11 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     estimates = method.fit(federation, problem, notes)
     if study.holdout:
         estimates = held_out.score(federation, study, estimates, notes)
+    if cover := _cover(federation.rounds[first:], federation.covers[first:]):
+        notes.append(
+            "Not exact: the sites added cover to sums that would have singled out a patient. "
+            f"Estimates and their errors may be off by about {cover:g} standard errors."
+        )
     return Result(
         version=__version__,
         plan=problem.plan,
@@ -49,6 +57,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
         sites=[link.name for link in federation.links],
         data_versions={site: str(facts["version"]) for site, facts in problem.facts.items()},
         guarded=problem.guarded,
+        cover=cover,
         rows=problem.rows,
         estimates=estimates,
         rounds=federation.rounds,
@@ -61,6 +70,15 @@ def _empty_cells(problem: Problem) -> EmptyCells | None:
     squares = problem.variance * problem.unit**2 + problem.center**2
     terms, intercept = problem.plan.terms(), problem.study.absorbs_constant
     return EmptyCells.of(terms, intercept, problem.center, squares, problem.penalty is None)
+
+
+def _cover(rounds: list[Round], variances: list[float]) -> float:
+    """Cover from the set-up stays in every sum. Of the rest, the last steps' moves the optimum."""
+    by_phase = defaultdict(list)
+    for round_, variance in zip(rounds, variances, strict=True):
+        by_phase[round_.phase].append(variance)
+    variance = max(by_phase["setup"]) + max(by_phase["fit"][-2:], default=0)
+    return max(float(f"{math.sqrt(variance):.1g}"), 0.01) if any(variances) else 0
 
 
 class Fit(Analysis[Result]):
@@ -93,6 +111,10 @@ class Fit(Analysis[Result]):
     @staticmethod
     def outcome(result: Result) -> Literal["converged", "unconverged"]:
         return "converged" if result.converged else "unconverged"
+
+    @staticmethod
+    def refusals(result: Result) -> list[str]:
+        return [f"No standard errors: {e.no_inference}." for e in result.estimates[:1] if e.refused]
 
     @classmethod
     def read(cls, text: str | bytes) -> Result:

@@ -2,11 +2,12 @@
 
 from typing import cast
 
+from fedfit_common.errors import Rule
 from fedfit_common.families import Tagged
 from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.fitting import Errors, Point
 from fedfit_common.study.definition import Study
-from fedfit_server.federation.federation import ROW_RULES, Federation
+from fedfit_server.federation.federation import Federation
 from fedfit_server.results.result import Estimate, HeldOut
 
 
@@ -25,7 +26,7 @@ def score(
         for family, e in zip(study.families, estimates, strict=True)
     ]
     for omit, withheld in (((), "RMSE"), (("squared",), "MAE or loss")):
-        with federation.expecting(ROW_RULES) as refusals:
+        with federation.expecting([Rule.EXPOSURE]) as refusals:
             totals = federation.exchange([Errors(at=point, omit=omit) for point in points])
             return [
                 estimate.model_copy(update={"held_out": _means(sums)})

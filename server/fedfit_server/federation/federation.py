@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedfit_common.errors import DataError, Refused, Rule, StudyError, UnknownStudy
+from fedfit_common.errors import DataError, Refused, StudyError, UnknownStudy
 from fedfit_common.protocol.envelope import Question, Request, Sums
 from fedfit_common.schema import Array
 from fedfit_server.federation.broadcast import Broadcaster, Timeouts
@@ -18,9 +18,6 @@ from fedfit_server.federation.summation import Summation
 
 type Dialogue[T] = Generator[list[Question], list[Sums], T]
 """Yields the questions of a round and is sent their totals, so that several can share rounds."""
-
-ROW_RULES = (Rule.EXPOSURE, Rule.CLIPPED, Rule.LEVEL)
-"""The guards that object to a reply because of a few rows' weights in it."""
 
 
 class Journal:
@@ -54,6 +51,8 @@ class Federation:
         self.summation = Summation(broadcaster or Broadcaster(Timeouts(outage=0, approval=0)))
         self.phase: Phase = "setup"
         self.rounds: list[Round] = []
+        self.covers: list[float] = []
+        """Of each round."""
         self._opening: tuple[Request, Totals] | None = None
         self.relay: Callable[[list[Question]], list[Sums]] | None = None
         """Takes over the questions of dialogues, for a model that must add to them."""
@@ -103,6 +102,7 @@ class Federation:
             round = Round(number, self.phase, kinds, time.perf_counter() - start, traffic)
             self.journal.record(round, totals)
         self.rounds.append(round)
+        self.covers.append(totals.cover)
         if totals.refusal:
             raise Refused(*totals.refusal, totals.rule)
         if questions[0].kind == "open":

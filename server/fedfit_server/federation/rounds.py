@@ -20,6 +20,8 @@ class Totals(Schema):
     """For each question, added over the sites."""
     facts: dict[str, Facts] = {}
     """By site."""
+    cover: float = 0
+    """About the variance that guards added to the sums, in squared standard errors."""
     refusal: tuple[str, str] | None = None
     """In place of sums: the site that refused, and why."""
     rule: Rule | None = None

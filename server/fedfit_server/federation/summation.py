@@ -1,29 +1,31 @@
 """Turns one request into the totals over sites, under masks wherever three sites offer them."""
 
 import math
+import secrets
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fedfit_common.errors import FedfitError, SiteError, UnknownStudy
 from fedfit_common.protocol import fixed_point, masking
 from fedfit_common.protocol.envelope import Reply, Request, Sums
-from fedfit_common.protocol.masking import Begin, Hello, Inventory, Masked, Member, Rehearse, Relay
+from fedfit_common.protocol.masking import Evidence, Member, Share
 from fedfit_common.schema import Indices
 from fedfit_server.federation.broadcast import Broadcaster
 from fedfit_server.federation.links.base import Link
 from fedfit_server.federation.rounds import Totals, Traffic
 
 MAX_RESTARTS = 3
-MAX_CHECKS = 50
-MAX_RELAYS = 5000
+MAX_ATTEMPTS = 50
 
 
 _checking = threading.Lock()
+_known = WeakKeyDictionary[Link, Member]()
+"""From earlier runs, which saves the next one an exchange."""
 
 
 class Summation:
@@ -32,7 +34,6 @@ class Summation:
     def __init__(self, broadcaster: Broadcaster) -> None:
         self.broadcaster = broadcaster
         self._members: dict[str, Member | None] = {}
-        self._checks_first = False
         self._traffic: dict[str, Traffic] = {}
 
     def total(self, links: Sequence[Link], request: Request) -> tuple[Totals, dict[str, Traffic]]:
@@ -46,48 +47,40 @@ class Summation:
                 if not any(self._members.values()) or restarts > MAX_RESTARTS:
                     raise
                 self._members = {}
+                for link in links:
+                    _known.pop(link, None)
 
     def _replies(self, links: Sequence[Link], request: Request) -> dict[str, Reply]:
         roster = self._roster(links, request.study)
         if not roster:
             return self._gather(links, request)
-        request = request.model_copy(update={"roster": list(roster.values())})
         members = [link for link in links if link.name in roster]
-        for _ in range(MAX_CHECKS):
-            if self._checks_first:
-                with _turn():
-                    self._checks_first = self._check_jointly(members, request)
-                    replies = self._gather(links, request)
-            else:
+        for attempt in range(MAX_ATTEMPTS):
+            fresh = {"roster": list(roster.values()), "nonce": secrets.token_hex(16)}
+            request = request.model_copy(update=fresh | {"evidence": None})
+            with _turn() if attempt else nullcontext():
                 replies = self._gather(links, request)
-            if not any(reply.inventory for reply in replies.values()):
+                if not all(replies[name].masked for name in roster):
+                    evidence = _evidence({name: replies[name] for name in roster})
+                    replies |= self._gather(
+                        members, request.model_copy(update={"evidence": evidence})
+                    )
+            if all(replies[name].masked for name in roster):
                 return replies
-            self._checks_first = True
         raise FedfitError("other runs keep interrupting the sites' joint check; try again later")
 
     def _roster(self, links: Sequence[Link], study: str) -> dict[str, Member]:
         if len(links) < masking.MIN_SITES:
             return {}
+        self._members = {
+            link.name: own for link in links if (own := _known.get(link))
+        } | self._members
         if strangers := [link for link in links if link.name not in self._members]:
-            replies = self._gather(strangers, Request(study=study, step=Hello()))
+            replies = self._gather(strangers, Request(study=study))
             self._members |= {name: reply.member for name, reply in replies.items()}
+            _known.update({link: own for link in strangers if (own := self._members[link.name])})
         roster = {link.name: member for link in links if (member := self._members[link.name])}
         return roster if len(roster) >= masking.MIN_SITES else {}
-
-    def _check_jointly(self, links: Sequence[Link], request: Request) -> bool:
-        """Relay the totals by which sites judge their guards together. Did any site need that?"""
-        replies = self._gather(links, request.model_copy(update={"step": Rehearse()}))
-        inventories = [_part(name, reply.inventory) for name, reply in replies.items()]
-        if not any(inventory.needs for inventory in inventories):
-            return False
-        step: Begin | Relay = _begin(request.roster, inventories)
-        for number in range(1, MAX_RELAYS):
-            replies = self._gather(links, Request(study=request.study, step=step))
-            if not any(reply.masked for reply in replies.values()):
-                return True
-            shares = {name: _part(name, reply.masked) for name, reply in replies.items()}
-            step = Relay(number=number, total=fixed_point.pack(_add_shares(shares)))
-        raise FedfitError("the sites' joint check does not end")
 
     def _gather(self, links: Sequence[Link], request: Request) -> dict[str, Reply]:
         responses = self.broadcaster.gather(links, request)
@@ -101,7 +94,7 @@ class Summation:
 
 @contextmanager
 def _turn() -> Iterator[None]:
-    """A release by another run voids a joint check, so runs take turns. That only saves work, and
+    """Another run's new rows void a joint check, so those voided take turns. That only saves work,
     so nobody waits long for a run that is itself waiting for a site."""
     taken = _checking.acquire(timeout=10)
     try:
@@ -111,34 +104,21 @@ def _turn() -> Iterator[None]:
             _checking.release()
 
 
-def _part[T](site: str, part: T | None) -> T:
-    if part is None:
-        raise SiteError(site, "it broke off the joint check of the guards")
-    return part
-
-
-def _begin(roster: list[Member], inventories: list[Inventory]) -> Begin:
-    vectors = {key: n for inventory in inventories for key, n in inventory.vectors.items()}
-    lacking = defaultdict(list)
-    for member, inventory in zip(roster, inventories, strict=True):
-        for key in vectors.keys() - inventory.vectors.keys() - set(inventory.forgotten):
-            lacking[key].append(member.key)
-    return Begin(
-        needs=[inventory.needs for inventory in inventories],
-        nonces=[inventory.nonce for inventory in inventories],
-        sealed=inventories[0].sealed,
-        rebuild=len({inventory.basis for inventory in inventories}) > 1,
-        vectors=vectors,
-        lacking=lacking,
-        row_sets=sorted({key for inventory in inventories for key in inventory.row_sets}),
-        columns=sorted({column for inventory in inventories for column in inventory.columns}),
-    )
+def _evidence(replies: dict[str, Reply]) -> Evidence:
+    shares = {}
+    for name, reply in replies.items():
+        if reply.evidence is None:
+            raise SiteError(name, "it broke off the joint check of the guards")
+        shares[name] = reply.evidence
+    total = _add({name: Share.model_construct(digits=own.total) for name, own in shares.items()})
+    return Evidence(total=fixed_point.pack(total), sealed=next(iter(shares.values())).sealed)
 
 
 def _totals(replies: dict[str, Reply]) -> Totals:
-    parts = {name: reply.sums for name, reply in replies.items() if not reply.masked}
+    clear = {name: reply for name, reply in replies.items() if not reply.masked}
     if shares := {name: reply.masked for name, reply in replies.items() if reply.masked}:
-        parts[next(iter(shares))] = _unmask(shares)
+        clear[next(iter(shares))] = _unmask(shares)
+    parts = {name: reply.sums for name, reply in clear.items()}
     (first, sums), *others = parts.items()
     for name, more in others:
         if len(more) != len(sums) or not all(map(_alike, sums, more, strict=True)):
@@ -149,27 +129,29 @@ def _totals(replies: dict[str, Reply]) -> Totals:
         if "reply_share" in said:  # under masks the limit follows from all rows, which only we know
             share = cast(float, said["reply_share"])
             said["hessian_limit"] = masking.hessian_limit(float(sums[0]["rows"]), share)
-    return Totals.model_construct(sums=sums, facts=facts)
+    return Totals.model_construct(
+        sums=sums, facts=facts, cover=sum(r.cover for r in clear.values())
+    )
 
 
 def _alike(a: Sums, b: Sums) -> bool:
     return all(key in b and b[key].shape == value.shape for key, value in a.items())
 
 
-def _add_shares(shares: dict[str, Masked]) -> Indices:
+def _add(shares: dict[str, Share]) -> Indices:
     (first, model), *others = shares.items()
-    if not model.digits or len(model.digits) % (4 * model.limbs):
+    if not model.digits or len(model.digits) % (4 * fixed_point.LIMBS):
         raise SiteError(first, "its masked sums are malformed")
-    total = fixed_point.unpack(model.digits, model.limbs)
+    total = fixed_point.unpack(model.digits)
     for name, share in others:
         if share.shapes != model.shapes or len(share.digits) != len(model.digits):
             raise SiteError(name, f"its sums differ in shape from those of site {first}")
-        total += fixed_point.unpack(share.digits, model.limbs)
+        total += fixed_point.unpack(share.digits)
     return total
 
 
-def _unmask(shares: dict[str, Masked]) -> list[Sums]:
-    total, layout = _add_shares(shares), next(iter(shares.values())).shapes
+def _unmask(shares: dict[str, Share]) -> Reply:
+    total, layout = _add(shares), next(iter(shares.values())).shapes
     try:
         values = fixed_point.decode(total)
     except ValueError:
@@ -178,5 +160,6 @@ def _unmask(shares: dict[str, Masked]) -> list[Sums]:
     ends = np.cumsum(
         [math.prod(shape) for shapes in layout for shape in shapes.values()], dtype=int
     )
-    pieces = iter(np.split(values, ends))
-    return [{key: next(pieces).reshape(size) for key, size in sizes.items()} for sizes in layout]
+    pieces = iter(np.split(values[1:], ends))
+    sums = [{key: next(pieces).reshape(size) for key, size in sizes.items()} for sizes in layout]
+    return Reply.model_construct(sums=sums, cover=float(values[0]))

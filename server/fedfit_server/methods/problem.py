@@ -1,6 +1,7 @@
 """A study once the sites have opened it: its size, and the coordinates that methods work in."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -47,6 +48,15 @@ class Problem:
     """A rough, positive scale of the linear predictor."""
     facts: dict[str, Facts]
     """What each site said on opening the study."""
+    covers: Sequence[float] = ()
+    """The variance that guards added in each round so far, in squared standard errors."""
+
+    @property
+    def floor(self) -> float:
+        """A step of one standard error closes a relative gap of about 1/N. Cover that moves no
+        estimate is reported as less than 1e-6."""
+        latest = max(self.covers[-2:], default=0)
+        return max(latest, 1e-4) / self.rows if latest > 1e-6 else 0
 
     @property
     def study(self) -> Study:
@@ -138,7 +148,17 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
         unit = structure.units(variance)
     variance /= unit**2
     return Problem(
-        plan, structure, rows, center, unit, variance, free, location, spread, opened.facts
+        plan,
+        structure,
+        rows,
+        center,
+        unit,
+        variance,
+        free,
+        location,
+        spread,
+        opened.facts,
+        federation.covers,
     )
 
 

@@ -89,6 +89,8 @@ class Estimate(Schema):
     scale: float | None = None
     """Robust scale of the residuals, where a setting was derived from it."""
     inference: Inference | None = None
+    refused: bool = False
+    """Whether a site's guards refused the sums behind its standard errors."""
     no_inference: str = ""
     """Why there are no standard errors, where the study wanted them."""
     tuning: Tuning | None = None
@@ -129,12 +131,18 @@ class Result(Schema):
     sites: list[str]
     data_versions: dict[str, str]
     guarded: bool
+    cover: float = 0
+    """About how many standard errors the guards' cover may have moved the estimates."""
     rows: int
     estimates: list[Estimate]
     """One for each quantile, in the study's order; one for other losses."""
     rounds: list[Round]
     notes: list[str] = []
     empty_cells: EmptyCells | None = None
+
+    @property
+    def exact(self) -> bool:
+        return not self.cover
 
     @property
     def converged(self) -> bool:

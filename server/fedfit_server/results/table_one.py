@@ -66,6 +66,8 @@ class Description(Schema):
     mismatches: list[str]
     """Columns whose unit seems to differ between sites."""
     notes: list[str]
+    exact: bool = True
+    """Whether no figure holds cover."""
 
     def header(self) -> list[str]:
         return ["", "Overall", *self.sites]

@@ -1,27 +1,30 @@
 """A mechanism serves a site, and one of its sessions serves a run."""
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from fedfit_client.data.dataset import Dataset, Limits
-from fedfit_client.release import Release
+from fedfit_client.data.figures import Tabulation
 from fedfit_client.runs import Run
+from fedfit_client.statistics.base import Statistic
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.masking import Member
+from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
 
 type Note = Callable[..., None]
 """Appends an event and its fields to the audit log."""
+type Statistics = Iterable[Statistic[Any] | Tabulation]
+"""One for each question of a request, made as it is drawn."""
 
 
 class Session(Protocol):
-    limits: Limits
-    reads_weights: bool
-    """Whether statistics must keep their row weights for it."""
+    @property
+    def limits(self) -> Limits: ...
 
     @property
-    def approval(self) -> str | None:
-        """The id under which the steward knows the run's study."""
+    def remarks(self) -> dict[str, Any]:
+        """For the audit entry of the latest request."""
 
     def member(self) -> Member | None:
         """The site's part in the run's masks, if it offers any."""
@@ -32,15 +35,38 @@ class Session(Protocol):
     def admit(self, request: Request) -> None:
         """Raises unless the request may be worked on now."""
 
-    def release(self, run: Run, request: Request, answers: Iterable[Release]) -> Reply:
-        """What leaves of the answers, which are computed as they are drawn."""
+    def release(self, run: Run, request: Request, statistics: Statistics) -> Reply: ...
 
 
-class Mechanism(Protocol):
-    key: str | None
-    """The public key of the site's masks."""
+class Mechanism[S: Session = Session](Protocol):
+    @property
+    def key(self) -> str | None:
+        """The public key that names the site."""
 
-    def offer(self, dataset: Dataset) -> Dataset:
+    def offer(self, name: str, dataset: Dataset) -> Dataset:
         """The columns that any study may use."""
 
-    def session(self) -> Session: ...
+    def session(self) -> S: ...
+
+
+class Review(Protocol):
+    """A reply that may depend on what other sites find."""
+
+    evidence: Array
+    """Adds over sites. Only sites may read the total."""
+    doubtful: bool
+    """Whether the reply must wait for that total."""
+
+    @property
+    def outdated(self) -> bool: ...
+
+    def conclude(self, total: Array | None) -> Reply: ...
+
+
+class JointSession(Session, Protocol):
+    """One that masks can wrap."""
+
+    def review(
+        self, run: Run, request: Request, statistics: Statistics, audience: list[str]
+    ) -> Review:
+        """For sums that nobody can read until those of the sites with these keys are added."""

@@ -1,12 +1,11 @@
 """For the analyst's own data: every answer leaves as it is."""
 
-from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from fedfit_client.data.dataset import UNGUARDED, Dataset
-from fedfit_client.release import Release
+from fedfit_client.data.figures import Tabulation
+from fedfit_client.privacy.mechanisms.base import Statistics
 from fedfit_client.runs import Run
-from fedfit_common.errors import BadRequest
 from fedfit_common.protocol.envelope import Reply, Request
 from fedfit_common.protocol.setup import Open
 from fedfit_common.study.definition import Study
@@ -15,12 +14,14 @@ from fedfit_common.study.definition import Study
 class Unguarded:
     """It remembers nothing, so it is its own session."""
 
-    key: str | None = None
-    approval = None
+    key = None
     limits = UNGUARDED
-    reads_weights = False
 
-    def offer(self, dataset: Dataset) -> Dataset:
+    @property
+    def remarks(self) -> dict[str, Any]:
+        return {}
+
+    def offer(self, name: str, dataset: Dataset) -> Dataset:
         return dataset
 
     def session(self) -> Self:
@@ -33,12 +34,14 @@ class Unguarded:
         return dataset
 
     def admit(self, request: Request) -> None:
-        if request.step:
-            raise BadRequest("a site without a policy takes no part in a joint check")
+        pass
 
-    def release(self, run: Run, request: Request, answers: Iterable[Release]) -> Reply:
-        releases = list(answers)
+    def release(self, run: Run, request: Request, statistics: Statistics) -> Reply:
+        releases = [
+            each.release() if isinstance(each, Tabulation) else each.answer(run.opened, False)
+            for each in statistics
+        ]
         facts = {key: fact for release in releases for key, fact in release.facts.items()}
-        if run.design and isinstance(request.questions[0], Open):
-            facts |= {"guarded": False, "rows": len(run.design.ids)}
+        if isinstance(request.questions[0], Open):
+            facts |= run.facts | {"guarded": False, "rows": len(run.opened.ids)}
         return Reply.model_construct(sums=[release.sums for release in releases], facts=facts)

@@ -44,7 +44,8 @@ class NetworkLink(Link):
     def submit(self, message: Message) -> Future[Response]:
         def read(body: bytes, seconds: float) -> Response:
             reply = wire.decode(Reply, body)
-            if len(reply.sums) != (asked := len(message.request.questions)):
+            asked = len(message.request.questions)
+            if len(reply.sums) != asked and (reply.sums or not message.request.roster):
                 raise ValueError(f"it has {len(reply.sums)} answers to {asked} questions")
             return Response(reply, seconds, len(message.body), len(body))
 

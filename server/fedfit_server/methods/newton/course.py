@@ -9,7 +9,6 @@ from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
 from fedfit_server.methods.newton import dispersion, separation
-from fedfit_server.methods.newton.concessions import Concessions
 from fedfit_server.methods.newton.descent import Descent
 from fedfit_server.methods.newton.pilot import Pilot
 from fedfit_server.methods.problem import Problem
@@ -21,19 +20,12 @@ MAX_ROUNDS = 1000
 def tolerance(problem: Problem) -> float:
     if problem.study.tol:
         return problem.study.tol
-    if not problem.guarded:
-        return 1e-8 if problem.penalty else 1e-12
-    # Further steps would use up the sites' room for exposure and change nothing that matters:
-    # a gap of 0.001/N is a step of 0.03 standard errors.
-    return 1e-7 if problem.penalty else 1e-3 / problem.rows
+    return 1e-8 if problem.penalty else 1e-12
 
 
 class Course:
-    def __init__(
-        self, descent: Descent, pilot: Pilot | None, family: Family, concessions: Concessions
-    ) -> None:
+    def __init__(self, descent: Descent, pilot: Pilot | None, family: Family) -> None:
         self.descent = descent
-        descent.weighted = concessions.weighted
         self.problem = problem = descent.problem
         self.pilot = pilot
         self.residuals = pilot.residuals if pilot else None
@@ -45,14 +37,6 @@ class Course:
         alpha = problem.study.alpha
         self.alpha = alpha if isinstance(alpha, float) else None
         self.width = family.choose_width(self.residuals)
-        self._share = concessions.threshold_share
-
-    def again(self, descent: Descent, concessions: Concessions) -> Course:
-        """From the start, but with the alpha that cross-validation has found, if any."""
-        course = Course(descent, self.pilot, self.family, concessions)
-        if self.tuning:
-            course.alpha, course.tuning = self.alpha, self.tuning
-        return course
 
     @property
     def loss(self) -> Family:
@@ -64,8 +48,6 @@ class Course:
             at = self.problem.point(self.pilot.proposal.target, self.descent.loss)
             [sums] = yield [Tails(center=self.problem.center, at=at, thresholds=self.width.ladder)]
             self.width.settle(sums["tails"])
-        if self._share < 1:
-            self.width.lower(self._share)
 
     def run(self) -> Dialogue[None]:
         if not self.problem.cross_validated:  # which begins it

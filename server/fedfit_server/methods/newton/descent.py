@@ -34,9 +34,11 @@ class Proposal:
     """The fall that it expects with no limit on the step, relative to the objective's size."""
     complete: bool
     """Whether that gap takes every coefficient into account."""
+    floor: float
+    """A smaller gap is lost in the guards' cover."""
 
     def settled(self, tol: float) -> bool:
-        return self.complete and self.gap <= tol
+        return self.complete and self.gap <= max(tol, self.floor)
 
 
 class Descent:
@@ -117,7 +119,7 @@ class Descent:
                 gap = abs(gain) / size if length < math.inf else 1.0
             if length <= self.radius:
                 complete = model.solved and self.curvature.covers(goal)
-                return Proposal(goal, target, gain, length, gap, complete)
+                return Proposal(goal, target, gain, length, gap, complete, self.problem.floor)
             damping = (damping + bend) * min(1.2 * length / self.radius, 100) - bend
 
     def attempt(self, proposal: Proposal, *, sharp: bool) -> Dialogue[None]:
@@ -159,11 +161,10 @@ class Descent:
 
     def wants_hessian(self, loss: Family, *, slow: bool) -> bool:
         """Row weights matter where most rows have no curvature. Each set of them costs a wide
-        Hessian's bytes and a guarded site's room for exposure, so those are asked sparingly."""
+        Hessian's bytes, so those are asked sparingly."""
         if not self.weighted or not (loss.uneven or (loss == self.loss and self.weight < 0.6)):
             return False
-        free = not (self.problem.guarded and loss.scaled)
-        cheap = free and isinstance(self.curvature, curvature.WorkingSet)
+        cheap = isinstance(self.curvature, curvature.WorkingSet)
         return cheap or slow or not self.curvature.sharp
 
     def show(self, proposal: Proposal) -> None:

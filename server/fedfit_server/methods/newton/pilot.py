@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from fedfit_common import families
-from fedfit_common.families.width import TIED, Residuals
+from fedfit_common.families.width import Residuals
 from fedfit_common.protocol.fitting import Gradient
 from fedfit_server.federation.federation import Dialogue
 from fedfit_server.methods import defaults
@@ -25,8 +25,7 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
     problem, guess = descent.problem, descent.problem.spread
     # A lasso's shrinkage would inflate the residuals.
     name = "scad" if problem.penalty in ("lasso", "mcp") else problem.penalty
-    off_fit = 0.0
-    for left in reversed(range(10 if problem.guarded else 30)):
+    for left in reversed(range(30)):
         alpha = defaults.alpha(problem, descent.score2, problem.rows)
         proposal = descent.propose(defaults.penalty(problem, name, alpha, descent.weight), 1e-4)
         descent.show(proposal)
@@ -35,11 +34,6 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
         # The first proposal may have had no columns to work with.
         if (steady and (proposal.complete or descent.rounds > 2)) or not left:
             break
-        if problem.guarded and not off_fit and scale < problem.spread / 30:
-            off_fit = yield from _share_off_fit(descent)
-            if off_fit > TIED:  # closing in on ties would use up the sites' room for exposure
-                steady = False
-                break
         # Ask at the scale that the step should leave. A far wider one would single out the tails.
         trial = copy.copy(descent)
         if problem.family.scaled:
@@ -53,17 +47,14 @@ def locate(descent: Descent) -> Dialogue[Pilot]:
         else:
             descent.radius = proposal.length / 3
     collapsed = problem.family.scaled and not (steady and scale > 1e3 * problem.resolution)
-    if collapsed and off_fit <= TIED:
-        off_fit = yield from _share_off_fit(descent)
     residuals = Residuals(
         scale,
         problem.rows,
         defaults.size(problem, proposal.target),
-        off_fit if collapsed else None,
+        (yield from _share_off_fit(descent)) if collapsed else None,
         problem.spread,
         finest=1e2 * problem.resolution,
         penalised=problem.penalty is not None,
-        guarded=problem.guarded,
     )
     return Pilot(descent, proposal, residuals)
 

@@ -131,7 +131,7 @@ def _ask(course: Course, descent: Descent, frame: Frame, theta: Array) -> Dialog
     questions: dict[str, Question] = {}
     # If nearly all rows have full curvature, the Gram matrix serves; the difference between it
     # and a weighted Hessian would be the few others.
-    if loss.uneven or (1 - descent.weight) * problem.rows > (20 if problem.guarded else 0.01):
+    if loss.uneven or (1 - descent.weight) * problem.rows > 0.01:
         kernel = problem.point(theta, loss.kernel(course.residuals))
         questions["hessian"] = Hessian(center=center, at=kernel, columns=columns)
     if problem.study.covariance == "robust" and (problem.clustered or not loss.score_variance):

@@ -1,0 +1,169 @@
+"""The rule for the row weights that any statistic declares."""
+
+import math
+
+import numpy as np
+
+from fedfit_client.privacy.guards.check import Check
+from fedfit_client.privacy.guards.groups import key_of
+from fedfit_client.privacy.guards.opening import Opening
+from fedfit_client.privacy.guards.patients import PARTNERS, Partner
+from fedfit_client.privacy.guards.residuals import NOTHING, Residual, pursue
+from fedfit_client.privacy.guards.review import SLIGHT, Setting, Verdict
+from fedfit_client.privacy.guards.window import Entry
+from fedfit_common.errors import Refused, Rule
+from fedfit_common.schema import Array
+
+NEAREST = 24
+DEPTHS = (0, 1, 2, 4)
+MAX_STRIKES = 16
+_ALIKE = 0.995
+_NOISE = 1e-13
+"""Sums carry 16 digits, so a smaller difference gives a row to one or two at best."""
+
+
+class Weighting:
+    """The weights w in Σw (degree 0), Σw·z (1) or Σw·zz' (2).
+
+    Each is checked by itself. Above degree 0 a difference from earlier ones would give a row's
+    covariates, so it is also checked against the window. In degree 2 a level's line is a sum over
+    that level alone, so it is also checked within each.
+    """
+
+    def __init__(
+        self,
+        setting: Setting,
+        opening: Opening,
+        weights: Array,
+        degree: int,
+        question: str,
+        fresh: list[Entry],
+    ) -> None:
+        self._opening, self._degree, policy = opening, degree, setting.policy
+        self._weights = weights
+        patients, levels = opening.patients, opening.levels[1:] if degree == 2 else []
+        sketch = patients.sketch(weights)
+        self._entry = Entry(
+            key_of(sketch, setting.audience),
+            "weights",
+            sketch,
+            setting.audience,
+            opening.name,
+            about=question,
+        )
+        self._hidden = self._entry._replace(key=f"hidden {self._entry.key}", kind="hidden")
+        self._passed = self._twin = self._struck_out = False
+        found = [Residual(sketch, patients.room)]
+        if degree:
+            found += self._against_window(setting, fresh)
+            fresh.append(self._entry)
+        differences = found[1:]
+        self._among: list[np.ndarray | None] = [None] * len(found)
+        self._among += [level.members for level in levels]
+        found += [
+            Residual(patients.sketch(weights * level.members), level.size) for level in levels
+        ]
+
+        self.check = Check(
+            np.array([r.values for r in found]), policy.max_leverage, exact=setting.exact
+        )
+        if differences:  # another site's nearest need not be this one's, so only the least counts
+            masses = self.check.sums[0, 1:3]
+            least = 0 if self._twin else masses[masses > 0].min(initial=np.inf)
+            self.check.credit[1:3] = np.minimum(least, masses) / np.maximum(masses, 1e-300)
+        groups = [opening.levels[0]] * (len(found) - len(levels)) + levels
+        shares = np.array([group.size / group.total for group in groups])
+        spare = np.array([residual.spare for residual in found])
+        # A new question that tells nothing new here may be aimed at a small site's patient.
+        large = shares[0] * setting.sites >= 1 and patients.room >= 16
+        silent = self._twin or any(r.spare and r.picks and not r.values.any() for r in differences)
+        # Weights that have hardly moved since a joint check have about the masses that it found.
+        self._plain = [0, *range(len(found) - len(levels), len(found))]
+        known, (before, masses) = (
+            np.zeros(len(found)),
+            opening.checked.get(degree, (0 * sketch, 0 * sketch)),
+        )
+        if np.linalg.norm(sketch - before) < np.linalg.norm(before) / 2:
+            known[self._plain] = masses / 2
+        # A handful of patients always look singled out. Larger sites notice if they really are.
+        heeded = (spare >= 8) | (shares * setting.sites >= 1)
+        heeded[0] |= degree < 2 and patients.room > 1
+        heeded[3 : 1 + len(differences)] = True
+        doubtful = self.check.doubtful(shares, heeded, known) or (large and silent)
+        self.doubtful = doubtful and not self._passed
+
+    def _against_window(self, setting: Setting, fresh: list[Entry]) -> list[Residual]:
+        """Beyond the nearest that had no cover, the nearest of all, and the design with more."""
+        entry, window, room = self._entry, setting.window, self._opening.patients.room
+        depths, nothing = DEPTHS[: 2 if self._degree == 2 else None], Residual(0 * entry.sketch, 0)
+        self._passed = entry.key not in setting.written and window.about(entry.key) == entry.about
+        if self._passed or (self._weights == 1).all():
+            return [nothing] * (2 + len(depths))
+        near = window.nearest("weights", entry.sketch, NEAREST, setting.written) + fresh[-NEAREST:]
+        struck = window.nearest("hidden", entry.sketch, NEAREST, setting.written)
+        clear, hidden = (np.array([e.sketch for e in some] or NOTHING) for some in (near, struck))
+        lengths = np.linalg.norm(hidden, axis=1) * np.linalg.norm(entry.sketch)
+        strikes = int(np.sum(np.abs(hidden @ entry.sketch) > _ALIKE * lengths))
+        again = window.about(self._hidden.key) is not None
+        self._struck_out = strikes >= MAX_STRIKES and not again and not setting.exact
+
+        differences = entry.sketch - np.vstack([clear, hidden])
+        lengths = np.linalg.norm(differences, axis=1)
+        same = lengths <= _NOISE * np.linalg.norm(entry.sketch)
+        self._twin = bool(same.any())
+        if self._twin:  # other rows, if any, were judged when the design was opened
+            lengths[same | [other.criteria != entry.criteria for other in near + struck]] = np.inf
+        found = [
+            Residual(differences[part.argmin()], room) if np.isfinite(part).any() else nothing
+            for part in (lengths[: len(near)], lengths)
+        ]
+        return [*found, *pursue(entry.sketch, self._opening.basis, clear, depths, room, _NOISE)]
+
+    def conclude(self, totals: Array | None, verdict: Verdict) -> list[Partner]:
+        """The rows whose weights must change, and by how much."""
+        check, patients = self.check, self._opening.patients
+        if self._struck_out:  # whether or not this one would, since a refusal is an answer too
+            raise Refused.by(
+                Rule.PROBING,
+                "fits very like this one have singled out a patient again and again. Use the "
+                "default threshold or bandwidth, or ask the steward to approve the study exactly",
+            )
+        if totals is not None:
+            check.judge(totals)
+            self._opening.checked[self._degree] = self._entry.sketch, check.mass[self._plain]
+        failed = [] if totals is None else check.mine.nonzero()[0].tolist()
+        if any(self._among[index] is None for index in failed):
+            verdict.entries.append(self._hidden)
+        elif self._degree and patients.room and (failed or not self._passed):
+            verdict.entries.append(self._entry._replace(about="") if failed else self._entry)
+
+        partners, hidden = list[Partner](), set[int]()
+        for index in sorted(failed, key=lambda index: -check.peak[index]):
+            bucket, level = int(check.squares[index].argmax()), self._among[index]
+            among = patients.buckets != bucket
+            among &= True if level is None else level
+            if level is not None and not among.any():  # no optimum depends on the curvature
+                rows = np.flatnonzero(level & (patients.buckets == bucket))
+                partners += [Partner(row, -float(self._weights[row][0])) for row in rows[:, None]]
+                continue
+            if not index or not among.any():  # cover as large as the whole sum would spoil it
+                raise Refused.by(
+                    Rule.EXPOSURE,
+                    "one patient would carry nearly all the weight of a sum. Use a robust loss, "
+                    "a wider bandwidth or the logarithm of a heavy-tailed column",
+                )
+            if level is None and bucket in hidden:
+                continue
+            hidden.add(bucket)
+            # Rounded, so that like questions get the very same cover, and not a way to measure it.
+            spike = check.residuals[index, bucket]
+            amplitude = math.copysign(2.0 ** round(math.log2(abs(spike))), spike)
+            if level is not None:  # more would swamp a small level's curvature, and slow the fit
+                amplitude /= PARTNERS
+            for rows, amount in patients.partners(f"weights {bucket}", among, amplitude):
+                # Products must stay positive definite.
+                partners.append(Partner(rows[:1], abs(amount) if self._degree == 2 else amount))
+        if partners:
+            added = sum(partner.amount**2 for partner in partners) / (check.mass[0] or np.inf)
+            verdict.variance += max(added, 2**11 * SLIGHT) if self._degree == 1 else SLIGHT
+        return partners
