@@ -21,9 +21,15 @@ def settle(
     """Whether it got there. Without a penalty to minimise under, the coefficients stay."""
     tol = max(tol, 1e-11)
     slope, bend = yield from _derivatives(descent, descent.theta, descent.loss, 1 / descent.weight)
+    moved = 0.0
     while True:
         now = _dispersion(descent.loss)
         noise = max(1 / descent.weight, 1.001 * now)  # about now + 1/mean: variance over mean²
+        if moved and penalty is not None:
+            # The coefficients lag by one step. What they can yet gain shows how the two interact.
+            coupling = 2 * descent.propose(penalty, tol).gain / moved**2
+            if coupling < 0.9 * bend:
+                slope, bend = slope - coupling * moved, bend - coupling
         new = variances.newton(now, noise, slope, bend)
         gain, rounds = abs(slope * (new - now)) / 2, descent.rounds
         theta, goal = descent.theta, None
@@ -34,7 +40,7 @@ def settle(
             return True
         if descent.rounds >= max_rounds:
             return False
-        loss = descent.loss.at_dispersion(new)
+        loss, moved = descent.loss.at_dispersion(new), new - now
         _, (slope, bend) = yield from both(
             descent.visit(theta, loss, sharp=descent.wants_hessian(loss, slow=True), goal=goal),
             _derivatives(descent, theta, loss, noise + new - now),
