@@ -57,6 +57,14 @@ def test_the_form_starts_a_logistic_study(federation, admin):
     assert "Odds ratios" in page and "classical" in page
 
 
+def test_the_form_starts_a_mixed_model_but_not_with_a_quantile(federation, admin):
+    fields = FORM | {"formula": "y ~ x + (1 | site())"}
+    assert "(1 | site()) needs loss" in post(admin, "/studies/new", **fields).text
+    id = run_of(post(admin, "/studies/new", **fields | {"loss": "squared"}))
+    assert federation.reach(id).state == "converged"
+    assert "each with a random intercept" in admin.get(f"/dashboard/runs/{id}").text
+
+
 def test_the_form_starts_a_matrix_study(federation, admin):
     id = run_of(post(admin, "/studies/new", **FORM | MATRIX | {"loss": "huber", "alpha": "0.01"}))
     assert federation.reach(id).state == "converged"

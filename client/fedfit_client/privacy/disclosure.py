@@ -32,7 +32,7 @@ EXACT = (
 def explain(proposal: Proposal) -> list[tuple[str, str]]:
     """Headings and sentences. Those without content are left out."""
     study = proposal.study
-    traced = study.site_effects or study.method != "newton"
+    traced = study.site_effects or study.random_intercept or study.method != "newton"
     lines = {
         "Name": study.name,
         "Data set": proposal.dataset,

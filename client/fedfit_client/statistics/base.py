@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -21,6 +22,9 @@ MAX_COLUMNS = 4000
 
 class Statistic[Q: BaseModel](ABC):
     """The answer to one question. It holds no rows, so that it can go to a cluster's workers."""
+
+    by_group: ClassVar[bool] = False
+    """Whether it adds over the groups of a random intercept, and not over rows."""
 
     def __init__(self, question: Q, shape: tuple[int, ...]) -> None:
         self.question, self.shape, self.width = question, shape, prod(shape)

@@ -5,25 +5,37 @@ from functools import cache
 import numpy as np
 
 from fedfit_client.data.block import Block
-from fedfit_client.data.design import Design
-from fedfit_client.release import Release
 from fedfit_client.statistics.base import RowSums
 from fedfit_client.statistics.terms import Linear, Special, Term
-from fedfit_common.errors import Refused, Rule, StudyError
+from fedfit_common.errors import StudyError
 from fedfit_common.families import Family
 from fedfit_common.protocol import triangle
 from fedfit_common.protocol.fitting import Intercepts
 from fedfit_common.schema import Array
 
 
+class Disguised(Block):
+    """A block as a guarded site would have it seen. Each vector has an entry for each row."""
+
+    copies: Array
+    """How many times the row counts."""
+    sizes: Array
+    """The size that its group is to seem. The intercept's variance is stretched to match."""
+    changes: dict[str, Array]
+    """To the weights of the named sums."""
+
+
 class Groups:
     """Of a block. Each intercept has the model's variance times its `stretch`."""
 
     def __init__(self, block: Block, variance: float) -> None:
-        starts = None if block.groups is None else block.clusters()
+        starts = block.clusters()
         self.starts = np.arange(len(block.y)) if starts is None else starts
         self.sizes = np.diff(self.starts, append=len(block.y))
-        self.stretch = np.full(len(self.starts), float(starts is not None))
+        self.copies, self.stretch = np.ones(len(block.y)), np.ones(len(self.starts))
+        if isinstance(block, Disguised):
+            self.copies = block.copies
+            self.stretch = block.sizes[self.starts] / self.total(block.copies)
         self.variance = variance * self.stretch
 
     def total(self, values: Array, axis: int = -1) -> Array:
@@ -35,14 +47,11 @@ class Groups:
 
 
 class InterceptSums(RowSums[Intercepts]):
+    by_group = True
+
     def check(self) -> None:
         if self.question.at.loss.integration is None:
             raise StudyError("this family takes no random intercept")
-
-    def answer(self, design: Design, disclose: bool) -> Release:
-        if disclose:
-            raise Refused.by(Rule.METHOD, "a random intercept is only for your own data")
-        return super().answer(design, disclose)
 
     @property
     def numbers(self) -> int:
@@ -52,17 +61,19 @@ class InterceptSums(RowSums[Intercepts]):
         eta, z = block.predictor(self.question.at, shift), block.z(shift, self.question.columns)
         integrate = self.reml if self.question.at.loss.integration == "reml" else self.quadrature
         terms = integrate(Groups(block, self.question.variance), block.y, eta, z)
+        for name, change in block.changes.items() if isinstance(block, Disguised) else ():
+            terms[name].weights = terms[name].weights + change
         return terms
 
     def reml(self, groups: Groups, y: Array, eta: Array, z: Array) -> dict[str, Term]:
-        r, ones = y - eta, np.ones(len(y))
-        totals, sizes = groups.total(r), groups.total(ones)
+        r, copies = y - eta, groups.copies
+        totals, sizes = groups.total(copies * r), groups.total(copies)
         means, kept = totals / sizes, 1 / (1 + groups.variance * sizes)
         within, pull = r - groups.spread(means), groups.stretch * totals * kept**2
-        return _curvature(groups, ones, z, 0) | {
-            "gradient": Linear(-within - groups.spread(means * kept)),
-            "cross": Linear(groups.spread(pull)),
-            "squares": _number(r, within @ within + totals @ (means * kept)),
+        return _curvature(groups, copies, z, 0) | {
+            "gradient": Linear(-copies * (within + groups.spread(means * kept))),
+            "cross": Linear(copies * groups.spread(pull)),
+            "squares": _number(r, copies @ within**2 + totals @ (means * kept)),
             "group_squares": _number(r, pull @ totals),
         }
 
@@ -74,18 +85,19 @@ class InterceptSums(RowSums[Intercepts]):
         information would be the small difference of two huge numbers.
         """
         family, variance, sd = self.question.at.loss, self.question.variance, groups.variance**0.5
-        mode, width = _mode(family, groups, y, eta)
+        (mode, width), copies = _mode(family, groups, y, eta), groups.copies
         nodes, logs = _rule(float((sd * width).max(initial=0)))
         b = mode + nodes[:, None] * width
         least, constant = family.saturated(y)  # type: ignore[union-attr]
         scores, bends = np.empty((2, len(nodes), len(y)))
         chance = logs[:, None] + np.log(width) - b * b / 2
         for k, moved in enumerate(eta + groups.spread(sd * at) for at in b):
-            scores[k], bends[k] = family.score(y, moved), family.curvature(y, moved)
-            chance[k] -= groups.total(family.value(y, moved, scores[k]) - least)
+            score = family.score(y, moved)
+            scores[k], bends[k] = copies * score, copies * family.curvature(y, moved)
+            chance[k] -= groups.total(copies * (family.value(y, moved, score) - least))
         top = chance.max(axis=0)
         chance = np.exp(chance - top)
-        value = (least + constant).sum() - (top + np.log(chance.sum(axis=0))).sum()
+        value = copies @ (least + constant) - (top + np.log(chance.sum(axis=0))).sum()
         chance /= chance.sum(axis=0)
 
         def mean(of_rows: Array, times: Array | float = 1) -> Array:
@@ -98,7 +110,9 @@ class InterceptSums(RowSums[Intercepts]):
         if self.question.excess:
             within = z - groups.spread(sd[:, None] * groups.total(z * share[:, None], 0), 0)
             terms["excess"] = Special(
-                mean(scores * scores), lambda w: triangle.pack(within.T * (w - weights) @ within)
+                mean(scores * scores) / copies,
+                lambda w: triangle.pack(within.T * (w - weights) @ within),
+                degree=2,
             )
         scores += share * groups.spread(b - sd * totals)
         score, scatter = mean(scores), np.zeros((z.shape[1],) * 2)
@@ -129,8 +143,8 @@ def _mode(family: Family, groups: Groups, y: Array, eta: Array) -> tuple[Array, 
     sd, b = groups.variance**0.5, np.zeros(len(groups.starts))
     for _ in range(200):
         moved = eta + groups.spread(sd * b)
-        precision = 1 + groups.variance * groups.total(family.curvature(y, moved))
-        step = (sd * groups.total(family.score(y, moved)) - b) / precision
+        precision = 1 + groups.variance * groups.total(groups.copies * family.curvature(y, moved))
+        step = (sd * groups.total(groups.copies * family.score(y, moved)) - b) / precision
         b += step / np.maximum(np.abs(sd * step), 1)
         if (step * step * precision).max(initial=0) < 1e-8:
             break
@@ -150,21 +164,18 @@ def _hermite(count: int) -> tuple[Array, Array]:
 
 
 def _curvature(groups: Groups, weights: Array, z: Array, less: Array | float) -> dict[str, Term]:
+    def products(weights: Array) -> Array:
+        kept = 1 / (1 + groups.variance * groups.total(weights))
+        totals = groups.total(z * weights[:, None], 0)
+        hessian = z.T * weights @ z - totals.T * (groups.variance * kept) @ totals - less
+        between = totals.T * (groups.stretch * kept**2) @ totals
+        return np.array([triangle.pack(hessian), triangle.pack(between)])
+
     curvature = groups.total(weights)
-    kept = 1 / (1 + groups.variance * curvature)
-    precision = groups.stretch * curvature * kept
-
-    def products(weights: Array, factors: Array) -> Array:
-        totals = groups.total(z * weights[:, None], 0) * factors[:, None] ** 0.5
-        return np.asarray(totals.T @ totals)
-
-    def hessian(weights: Array) -> Array:
-        return triangle.pack(z.T * weights @ z - products(weights, groups.variance * kept) - less)
-
+    precision = groups.stretch * curvature / (1 + groups.variance * curvature)
     return {
-        "hessian": Special(weights, hessian),
-        "between": Special(weights, lambda w: triangle.pack(products(w, groups.stretch * kept**2))),
-        "groups": _number(weights, np.count_nonzero(groups.stretch)),
+        "products": Special(weights, products, degree=2),
+        "groups": _number(weights, len(groups.starts)),
         "precision": _number(weights, precision.sum()),
         "precision2": _number(weights, precision @ precision),
     }
@@ -172,4 +183,4 @@ def _curvature(groups: Groups, weights: Array, z: Array, less: Array | float) ->
 
 def _number(weights: Array, number: float | np.number) -> Term:
     """One that sums with these weights nearly fix."""
-    return Special(weights, lambda _: np.array(number, np.float64))
+    return Special(weights, lambda _: np.array(number, np.float64), judged=False)

@@ -116,9 +116,9 @@ class Dispersion(DesignQuestion):
 class Intercepts(DesignQuestion):
     """Sums over groups whose intercepts have this `variance`, on the intercept and `columns`.
 
-    The `gradient` and `hessian` are of the loss with the intercepts integrated out. For a group
-    with curvature weights w, let k = 1/(1 + variance·Σw). There are the `groups`, their
-    `precision` k·Σw, its squares `precision2`, and `between`, the products of k·Σw·z.
+    The `gradient` is that of the loss with the intercepts integrated out. For a group with
+    curvature weights w, let k = 1/(1 + variance·Σw). There are the `groups`, their `precision`
+    k·Σw, and its squares `precision2`. `products` holds the Hessian, and those of k·Σw·z.
 
     For least squares the residuals' variance counts as 1, and R is a group's total residual.
     There are the residuals' generalised `squares`, `group_squares` of k·R, and `cross`, k²·R·Σz.

@@ -31,6 +31,11 @@ class Answer:
         design = openings[0].design
         self._statistic = statistic
         self._opening = next(o for o in openings if o.design is statistic.rows(design))
+        self._classes = self._opening.classes if statistic.by_group else None
+        if self._classes:
+            design = self._classes.disguised([])
+        elif statistic.by_group:
+            raise Refused.by(Rule.FROZEN, "the study has no random intercept. Start a new run")
         release = statistic.answer(design, disclose=True)
         self._sums, self._degrees = release.sums, release.degrees
         numbers = max(value.size for value in release.sums.values())
@@ -59,6 +64,13 @@ class Answer:
         }
         products = [name for name, degree in self._degrees.items() if degree == 2]
         if not (opening.cover or (products and opening.curvature) or any(partners.values())):
+            return Release(sums)
+        if classes := self._classes:
+            sums = statistic.answer(classes.disguised(opening.cover, partners), False).sums
+            if opening.curvature:
+                design = classes.disguised(opening.cover + opening.curvature, partners)
+                covered = statistic.answer(design, False).sums
+                sums |= {name: covered[name] for name in products}
             return Release(sums)
         if not isinstance(statistic, RowSums):
             raise Refused.by(

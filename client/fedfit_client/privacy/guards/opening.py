@@ -9,6 +9,7 @@ from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
 from fedfit_client.privacy.guards.check import Check
 from fedfit_client.privacy.guards.groups import Group, key_of, two_valued
+from fedfit_client.privacy.guards.intercepts import Classes
 from fedfit_client.privacy.guards.patients import BUCKETS, Partner
 from fedfit_client.privacy.guards.residuals import NOTHING, orthonormal
 from fedfit_client.privacy.guards.review import SLIGHT, Setting, Verdict
@@ -42,6 +43,8 @@ class Opening:
         self._response: Group | None = None
         if plan:
             self._add_columns(plan)
+        random = plan and plan.study.random_intercept
+        self.classes = Classes(setting, design, self.patients, str(random)) if random else None
         self.checked: dict[int, tuple[Array, Array]] = {}
         """By degree, the last weights that were checked jointly, and the masses found."""
         self._blocks: dict[bytes, Block] = {}
@@ -170,6 +173,8 @@ class Opening:
                 part = Verdict()
                 self.cover += group.cover(among, part, whole=groups[0].total)
                 verdict.variance = max(verdict.variance, part.variance)
+        if self.classes:
+            self.cover += self.classes.conclude(groups[0].total, verdict)
         self.curvature = [*self._cover_cells(next(totals))]
         verdict.variance += SLIGHT * bool(self.curvature)
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedfit_common.errors import DataError, StudyError
+from fedfit_common.errors import DataError, Rule, StudyError
 from fedfit_common.penalties import Lasso
 from fedfit_server.federation.federation import Dialogue, Federation, both
 from fedfit_server.federation.rounds import Progress
@@ -50,7 +50,7 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         intercept, coef = problem.original(descent.theta)
         return [Estimate(intercept=intercept, coef=coef, converged=False, reason=reason)]
     frame = Frame(problem, source.columns, source.gram)
-    end, reason = federation.hold(_search(frame, descent, limit))
+    end, reason = federation.hold(_search(frame, descent, limit, federation.covers))
     if not (end.variance or reason):
         notes.append(
             "The groups differ no more than chance would make them, so the variance of their "
@@ -58,27 +58,35 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         )
     if not reason and problem.study.allows_for_overdispersion:
         federation.phase = "inference"
-        at = federation.hold(ask(frame, end.theta, end.variance, excess=True))
-        end = replace(end, inverse=end.inverse + at.widening())
+        with federation.expecting([Rule.EXPOSURE]) as refusals:
+            at = federation.hold(ask(frame, end.theta, end.variance, excess=True))
+            end = replace(end, inverse=end.inverse + at.widening())
+        if refusals:
+            withheld = {"no_inference": f"they were refused ({refusals[0]})", "refused": True}
+            return [_estimate(end, reason).model_copy(update={"inference": None} | withheld)]
     return [_estimate(end, reason)]
 
 
-def _search(frame: Frame, descent: Descent, limit: int) -> Dialogue[tuple[Standing, str]]:
-    """Where it ended, and why that is no optimum if it is none."""
+def _search(
+    frame: Frame, descent: Descent, limit: int, covers: list[float]
+) -> Dialogue[tuple[Standing, str]]:
+    """Where it ended, and why that is no optimum if it is none. `covers` grows with each round."""
     problem = frame.problem
-    stand, tol = _STAND[problem.family.integration], (problem.study.tol or 1e-15) * problem.rows
+    stand = _STAND[problem.family.integration]
+    # The last step is taken unseen. Guards count each further look at nearly the same point.
+    tol = (problem.study.tol or 0) * problem.rows or (1e-6 if problem.guarded else 1e-10)
     theta = descent.propose(Lasso(0), 1e-12).target
     plain, first = yield from both(ask(frame, theta, 0), ask(frame, theta, _FIRST_VARIANCE))
     _check(plain)
-    now, share = stand(first, None), 1.0
+    now, share, least = stand(first, None), 1.0, plain.numbers.get("value", 0) + _SLIGHT
     for _ in range(descent.rounds + 1, limit):
         objective = None if now.value is None else now.value / problem.rows
         size = float(np.linalg.norm(now.theta - now.at.theta))
         descent.report(Progress(objective, now.gain / problem.rows, size, len(frame.columns)))
         if now.obstacle:
             return now, f"{now.obstacle} Drop the random intercept, or model the groups' means."
-        settled = now.gain <= max(tol, 1e-10)
-        if settled and (now.value is None or now.value <= plain.numbers["value"] + _SLIGHT):
+        settled = now.gain <= max(tol, 1e-12)
+        if settled and (now.value is None or now.value <= least + covers[-1]):
             return now, ""
         if settled:  # a lesser peak
             now = stand(plain, None)
@@ -86,9 +94,10 @@ def _search(frame: Frame, descent: Descent, limit: int) -> Dialogue[tuple[Standi
         theta = now.theta - (1 - share) * (now.theta - now.at.theta)
         variance = now.variance - (1 - share) * (now.variance - now.at.variance)
         new = stand((yield from ask(frame, theta, variance)), now)
-        if problem.guarded and now.gain / 2 < new.gain < 1e-3:  # as near as cover lets it come
+        if now.gain / 2 < new.gain < max(covers[-2:]):  # as near as the guards' cover lets it come
             return new, ""
         worse = new.value is not None and now.value is not None and new.value > now.value + _SLIGHT
+        worse &= not (covers[-1] and new.gain < now.gain)  # cover moves the gradient alone
         now, share = (now, share / 3) if worse else (new, 1)
     return now, f"Stopped after {limit} fitting rounds, short of the optimum. Raise max_rounds."
 

@@ -20,9 +20,9 @@ class Marginal:
         self.numbers = {name: float(total) for name, total in sums.items() if not total.ndim}
         self.gradient = problem.gradient(sums["gradient"], 1)[frame.entries]
         self.cross = problem.gradient(sums["cross"], 1)[frame.entries]
-        self.between = frame.mean(sums["between"]) * problem.rows
+        hessian, self.between = (frame.mean(total) * problem.rows for total in sums["products"])
         self.excess = frame.mean(sums["excess"]) * problem.rows if "excess" in sums else None
-        self.inverse = np.linalg.inv(frame.mean(sums["hessian"]) * problem.rows)
+        self.inverse = np.linalg.inv(hessian)
         self.step = -self.inverse @ self.gradient
         """To the best coefficients at this variance."""
 
