@@ -63,6 +63,11 @@ def test_the_logistic_and_poisson_page(follow):
     assert json.loads(Path("ten-days.json").read_text())["estimates"][0]["converged"]
 
 
+def test_the_random_intercepts_page(follow):
+    spreads = follow("analyst/random-intercepts.md")["spreads"]
+    assert 0 <= spreads["group_sd"] < spreads["residual_sd"]
+
+
 def test_the_python_page(follow):
     assert follow("analyst/python.md")["search"].best_estimator_[-1].converged_
 
