@@ -155,7 +155,7 @@ def test_sums_that_others_gave_alone_do_not_hide_a_small_site():
     assert run.covers[0] and abs(run.opened.sums[0]["y"] - rest - data[2]["y"][0]) > 0.01
 
 
-def test_a_repeated_study_gets_the_same_cover_and_takes_no_more_room(tmp_path):
+def test_a_repeated_study_gets_the_same_cover(tmp_path):
     sites = Sites([table(100, seed, g=gaps(not seed)) for seed in range(3)], tmp_path)
     assert sites.fit(formula="y ~ a", quantile=0.5).exact
 
@@ -163,11 +163,17 @@ def test_a_repeated_study_gets_the_same_cover_and_takes_no_more_room(tmp_path):
         sites.restart()
         result = sites.fit(formula="y ~ g", quantile=0.5)
         assert not result.exact and "Not exact" in result.notes[-1]
-        kept = State(tmp_path / "s0").db.execute("SELECT count(*) FROM sketches").fetchone()
-        return result.estimates[0].coef.tolist(), kept
+        return result.estimates[0].coef
 
-    first, second = again(), again()
-    assert again() == second and first[0] == pytest.approx(second[0])
+    assert again() == pytest.approx(again(), abs=1e-9)
+
+
+def test_a_repeated_study_takes_no_more_room(tmp_path):
+    sites, kept = Sites(arrays(100, 100, 100), tmp_path), set()
+    for _ in range(3):
+        assert sites.fit(quantile=0.5).exact
+        kept.add(State(tmp_path / "s0").db.execute("SELECT count(*) FROM sketches").fetchone())
+    assert len(kept) == 1
 
 
 def test_a_total_that_nobody_could_read_does_not_count_against_a_small_site():

@@ -1,7 +1,5 @@
 """The rule for the row weights that any statistic declares."""
 
-import math
-
 import numpy as np
 
 from fedfit_client.privacy.guards.check import Check
@@ -155,9 +153,8 @@ class Weighting:
             if level is None and bucket in hidden:
                 continue
             hidden.add(bucket)
-            # Rounded, so that like questions get the very same cover, and not a way to measure it.
-            spike = check.residuals[index, bucket]
-            amplitude = math.copysign(2.0 ** round(math.log2(abs(spike))), spike)
+            # Never rounded: two sums with equal cover would differ by the patient alone.
+            amplitude = float(check.residuals[index, bucket])
             if level is not None:  # more would swamp a small level's curvature, and slow the fit
                 amplitude /= PARTNERS
             for rows, amount in patients.partners(f"weights {bucket}", among, amplitude):
