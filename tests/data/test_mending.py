@@ -202,6 +202,7 @@ def test_each_mend_is_part_of_the_version(tmp_path):
     mends += [{"units": {"age": 2}}, {"units": {"age": 3}}, {"date_format": "%d/%m/%Y"}]
     mends += [{"detection_limits": {"age": "half"}}]
     assert len({saved(A, tmp_path, **mend).version for mend in mends}) == len(mends)
+    assert len({saved(coding(A, "42", code), tmp_path).version for code in ("42", "042")}) == 2
 
 
 def test_a_frame_takes_the_same_settings():

@@ -80,6 +80,11 @@ def store(batches: Iterable[pa.RecordBatch], memory: int = SPOOL_MEMORY) -> tupl
 
 def _contents(column: pa.Array) -> bytes:
     """Arrow's own buffers may hold stray bytes where cells are null."""
+    if (spelling := cells.spelling(column)) is not None:
+        offsets, spelt = arrow.characters(spelling)
+        return (
+            cells.numbers(column, ".").tobytes() + np.diff(offsets).astype("u1").tobytes() + spelt
+        )
     if not cells.is_text(column):
         return cells.numbers(column, ".").tobytes()
     empty, separator = arrow.texts(["", "\0"])
