@@ -162,3 +162,16 @@ def test_settings_that_do_not_go_together(wrong, cause):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_scikit_learns_checks_pass():
     check_estimator(LogisticClassifier(), on_skip=None)
+
+
+@pytest.mark.parametrize("odd", [None, "a rare level", "a pattern in the rows"])
+def test_a_large_table_starts_from_a_sample_and_ends_at_the_optimum(odd):
+    x, y = sample(120_000, [1, -1, 0])
+    if odd == "a rare level":
+        x[:, 2] = np.isin(np.arange(120_000), np.arange(1, 240, 6))
+    elif odd:
+        y[::6] = np.random.default_rng(1).random(20_000) < 0.01
+    [estimate] = fit(x, y, 2, family="binomial").estimates
+    expected = sm.Logit(y, sm.add_constant(x)).fit(cov_type="HC0", disp=False)
+    np.testing.assert_allclose(estimate.inference.values, expected.params, atol=1e-5)
+    np.testing.assert_allclose(estimate.inference.covariance.diagonal() ** 0.5, expected.bse, 0.03)

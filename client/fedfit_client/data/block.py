@@ -1,5 +1,7 @@
 """Some rows of a design, and the linear algebra on them."""
 
+import copy
+
 import numpy as np
 
 from fedfit_client.data.memo import Memo
@@ -50,6 +52,14 @@ class Block:
         with np.errstate(all="ignore"):
             self.sums: Array = np.ones(len(x)) @ x
             self.squares: Array = np.einsum("ij,ij->j", x, x)
+
+    def sample(self, every: int) -> Block:
+        """A view of one row in so many, for sums that need no totals of its own."""
+        sample, rows = copy.copy(self), slice(None, None, every)
+        sample.x, sample.y, sample.patients = self.x[rows], self.y[rows], None
+        sample.offsets = None if self.offsets is None else self.offsets[rows]
+        sample.vectors, sample.totals = Memo(1), Memo(1)
+        return sample
 
     def shift(self, center: Array | None) -> Array:
         """What to subtract from `x` to centre it."""

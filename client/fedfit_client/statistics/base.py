@@ -83,6 +83,10 @@ class RowSums[Q: BaseModel](Statistic[Q]):
         return release
 
     def of_block(self, disclose: bool, block: Block) -> Release:
+        if (every := getattr(self.question, "every", 1)) > 1:
+            if disclose:
+                raise StudyError("a guarded site sums all its rows, so `every` must be 1")
+            block = block.sample(every)
         shift = block.shift(self.center)
         with np.errstate(all="ignore"):
             terms = self.terms(block, shift)

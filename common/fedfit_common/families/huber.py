@@ -107,6 +107,7 @@ class Threshold(Width):
         gross = max(float(excess.max()), 0)
         if gross > max(2.5, self._rows / 5000):
             self.estimand += ". Gross outliers or very heavy tails rule out the mean itself"
+            self._ceiling = self.value
             return
         falling = np.minimum.accumulate(np.log(np.maximum(tails - gross, 1e-3)))
         log = np.interp(-math.log(self._allowed), -falling, np.log(self.ladder))

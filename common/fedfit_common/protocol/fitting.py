@@ -48,6 +48,10 @@ class DesignQuestion(Schema):
     center: Array | None = None
 
 
+class Sampled(DesignQuestion):
+    every: int = Field(1, ge=1, description="Sum one row in so many. Only on one's own data.")
+
+
 class Spread(DesignQuestion):
     """Sums: `x` (d,) of (x − center)², and `y` of |r|^(1/8) for r = y − offset − location.
 
@@ -60,7 +64,7 @@ class Spread(DesignQuestion):
     within: tuple[float, float] | None = None
 
 
-class Gradient(DesignQuestion):
+class Gradient(Sampled):
     """Sums: `gradient` (1 + d,) of the loss, and `score2` of the squared scores.
 
     With `baseline`: `change` in the loss from there to here.
@@ -79,7 +83,7 @@ class Gradient(DesignQuestion):
     fold: Fold | None = None
 
 
-class Hessian(DesignQuestion):
+class Hessian(Sampled):
     """Sums: `hessian`, the upper triangle row by row of w·zz' on the intercept and `columns`.
 
     w is the loss's curvature at the point, or 1 without a point.

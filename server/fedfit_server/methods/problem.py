@@ -50,6 +50,8 @@ class Problem:
     """What each site said on opening the study."""
     covers: Sequence[float] = ()
     """The variance that guards added in each round so far, in squared standard errors."""
+    every: int = 1
+    """Above 1 it is the problem of a sample: one row in so many."""
 
     @property
     def floor(self) -> float:

@@ -16,7 +16,7 @@ from fedfit_common import families
 from fedfit_common.errors import Rule, StudyError
 from fedfit_common.labels import listing
 from fedfit_server.federation.federation import Federation, both, together
-from fedfit_server.methods.newton import dispersion, tuning
+from fedfit_server.methods.newton import dispersion, subsample, tuning
 from fedfit_server.methods.newton.course import Course
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
@@ -78,7 +78,8 @@ def _start(federation: Federation, descent: Descent) -> Pilot | None:
     problem, family = descent.problem, descent.problem.family
     settled = problem.penalty is None or isinstance(problem.study.alpha, float)
     if settled and family.starts_at(problem.spread):
-        federation.hold(descent.visit(descent.theta, family, sharp=family.timed))
+        if not federation.hold(subsample.start(descent)):
+            federation.hold(descent.visit(descent.theta, family, sharp=family.timed))
         return None
     federation.hold(descent.visit(descent.theta, families.pilot(family, problem.spread)))
     federation.phase = "tuning"

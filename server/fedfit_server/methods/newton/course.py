@@ -20,7 +20,8 @@ MAX_ROUNDS = 1000
 def tolerance(problem: Problem) -> float:
     if problem.study.tol:
         return problem.study.tol
-    return 1e-8 if problem.penalty else 1e-12
+    # A likelihood is smooth, so the last step gains many more digits.
+    return 1e-8 if problem.penalty else 1e-12 if problem.family.scaled else 1e-9
 
 
 class Course:

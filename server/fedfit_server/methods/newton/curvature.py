@@ -63,7 +63,8 @@ def hessians(
 ) -> Dialogue[list[Array]]:
     """Sums over the fold, or all rows, divided by all rows."""
     questions: list[Question] = [
-        Hessian(center=problem.center, at=at, columns=columns, fold=fold) for at in points
+        Hessian(center=problem.center, at=at, columns=columns, fold=fold, every=problem.every)
+        for at in points
     ]
     answers = yield questions
     return [problem.hessian(sums["hessian"], problem.rows, columns) for sums in answers]

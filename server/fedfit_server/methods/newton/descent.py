@@ -156,6 +156,8 @@ class Descent:
             if proposal.settled(tol) or self.rounds >= max_rounds:
                 return proposal
             sharp = self.wants_hessian(self.loss, slow=proposal.gap > previous / 10)
+            if proposal.gap > previous / 10 and self.curvature.problem is not self.problem:
+                self.curvature = replace(self.curvature, problem=self.problem)  # no more sampling
             previous = proposal.gap
             yield from self.attempt(proposal, sharp=sharp)
 
@@ -165,6 +167,7 @@ class Descent:
         if not self.weighted or not (loss.uneven or (loss == self.loss and self.weight < 0.6)):
             return False
         cheap = isinstance(self.curvature, curvature.WorkingSet)
+        cheap &= self.curvature.problem is self.problem  # secants mend a sample's Hessian best
         return cheap or slow or not self.curvature.sharp
 
     def show(self, proposal: Proposal) -> None:
@@ -190,7 +193,11 @@ class Descent:
         problem, at = self.problem, self.problem.point(theta, loss)
 
         def gradient() -> Dialogue[Sums]:
-            [sums] = yield [Gradient(center=problem.center, at=at, fold=self.fold, **extras)]
+            [sums] = yield [
+                Gradient(
+                    center=problem.center, at=at, fold=self.fold, every=problem.every, **extras
+                )
+            ]
             return sums
 
         fold = None if problem.guarded else self.fold

@@ -120,7 +120,8 @@ def _frame(descent: Descent) -> Dialogue[Frame]:
     source = cast(WorkingSet, descent.curvature)
     assert source.columns is not None and source.gram is not None
     frame = Frame(descent.problem, source.columns, source.gram)
-    if descent.problem.study.covariance == "robust":
+    # A sample is taken only where every coefficient rests on plenty of rows.
+    if descent.problem.study.covariance == "robust" and source.problem.every == 1:
         yield from frame.count()
     return frame
 
@@ -183,8 +184,9 @@ def _estimate(
         # Where a coefficient's own rows are more spread out than others, fewer of them tell.
         own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
         share = loss.kernel(course.residuals).informative(np.minimum(own, descent.weight))
-        # A graded column's count is low for its few extreme rows, which seldom meet the kernel.
-        freedom = np.maximum((counts - 1) * np.where(frame.levels, share, share ** (2 / 3)), 1)
+        # A graded column's count may be low for a few extreme rows, which seldom meet the kernel.
+        least = np.where(frame.levels, 1, np.clip((counts - 1) * np.sqrt(share), 1, 3))
+        freedom = np.maximum((counts - 1) * share, least)
         plenty = clusters - 1 if problem.clustered else np.inf
         freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
 
