@@ -276,6 +276,7 @@ def test_a_steward_on_a_phone_decides_and_sees_what_left(site, visit):
     entries = [entry for entry in Verification(site.state) if entry.get("approval") == ids[0]]
     replies = sum(entry["event"] == "reply" for entry in entries)
     page.get_by_role("link", name="What has left").click()
+    expect(page.locator(".tiles")).to_contain_text("Replies from stays")
     page.get_by_role("link", name=shown).click()
     expect(page.locator("#released dd").first).to_contain_text(f"{replies}, of")
     page.get_by_role("link", name="Its entries").click()

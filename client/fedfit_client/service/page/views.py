@@ -92,9 +92,8 @@ def studies(
         for id in reversed([*(id for id in released if id not in cases), *cases])
         if not expired or (id in cases and cases[id].decision == "expired")
     ]
-    return render(
-        request, "studies.html", rows=rows, expired=expired, start=start, per_page=PER_PAGE
-    )
+    values = {"rows": rows, "expired": expired, "exposures": record.exposures()}
+    return render(request, "studies.html", 200, start=start, per_page=PER_PAGE, **values)
 
 
 @router.get("/studies/{id}")
