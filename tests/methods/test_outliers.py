@@ -86,7 +86,7 @@ def test_penalised_and_published_fits(sample, model, share):
 
 
 @pytest.mark.parametrize("model", [{}, {"quantile": 0.5}], ids=str)
-@pytest.mark.parametrize("count", [200])
+@pytest.mark.parametrize("count", [1, 200])
 def test_under_masks(model, count):
     x, y = line(4000)
     near, far = (
