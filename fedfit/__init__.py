@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fedfit.estimators.logistic import LogisticClassifier
     from fedfit.estimators.poisson import PoissonRegressor
     from fedfit.estimators.regressors import HuberRegressor, MatrixRegressor, QuantileRegressor
-    from fedfit.model import Model, load
+    from fedfit.model import Model, compare, load
     from fedfit.remote import connect
     from fedfit.sources import read
     from fedfit.studies import describe, fit, survival
@@ -31,6 +31,7 @@ __all__ = [
     "Study",
     "StudyError",
     "__version__",
+    "compare",
     "connect",
     "describe",
     "fit",
@@ -45,7 +46,7 @@ _HOMES = {
     "fedfit.estimators.logistic": ("LogisticClassifier",),
     "fedfit.estimators.poisson": ("PoissonRegressor",),
     "fedfit.estimators.regressors": ("HuberRegressor", "MatrixRegressor", "QuantileRegressor"),
-    "fedfit.model": ("Model", "load"),
+    "fedfit.model": ("Model", "compare", "load"),
     "fedfit.remote": ("connect",),
     "fedfit.sources": ("read",),
     "fedfit.studies": ("describe", "fit", "survival"),

@@ -12,6 +12,7 @@ from fedfit import output, prediction
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.schema import Array
 from fedfit_server.results import plots
+from fedfit_server.results.nesting import LikelihoodRatio, likelihood_ratio
 from fedfit_server.results.result import Estimate, Result
 from fedfit_server.results.summary import Summary, alerts, title
 
@@ -82,8 +83,14 @@ class Model:
 
     @property
     def statistics(self) -> dict[str, float]:
-        """Those that apply, such as "deviance" and "aic"."""
+        """Those that apply, such as "r_squared", "deviance" and "aic"."""
         return self.result.estimates[0].statistics
+
+    @property
+    def inflation(self) -> dict[str, float]:
+        """Each term's variance inflation factor, where there are standard errors."""
+        inference = self.result.estimates[0].inference
+        return inference.inflation if inference else {}
 
     def _each(self, get: Callable[[Estimate], object]) -> Any:
         values = [get(estimate) for estimate in self.result.estimates]
@@ -147,6 +154,11 @@ def load(path: Path | str) -> Model:
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     return Model(result)
+
+
+def compare(one: Model, other: Model) -> LikelihoodRatio:
+    """The likelihood-ratio test between two nested models of the same rows, in either order."""
+    return likelihood_ratio(one.result, other.result)
 
 
 def for_python(result: object) -> Any:

@@ -1,4 +1,4 @@
-"""The analyst's commands: fit, predict and report."""
+"""The analyst's commands: fit, predict, report and compare."""
 
 import re
 import sys
@@ -66,6 +66,15 @@ def report(
     check_outputs([out, csv], [model])
     _leave_non_convergence_to_the_summary()
     _present(load(model), as_json, out, csv)
+
+
+def compare(one: ModelFile, other: ModelFile, as_json: Json = False) -> None:
+    """Test two nested saved models against each other, by their likelihood ratio."""
+    from fedfit import model
+
+    _leave_non_convergence_to_the_summary()
+    test = model.compare(model.load(one), model.load(other))
+    print(test.model_dump_json(indent=2) if as_json else printable(str(test)))
 
 
 def predict(

@@ -12,6 +12,7 @@ from fedfit_server.results.layout import number
 from fedfit_server.results.result import Result
 from fedfit_server.service.dashboard import catalogue
 from tests.dashboard.federation import FORMULA, HOSTILE, SCRIPT, post
+from tests.support import TOKEN
 
 FORM = {
     "dataset": "flat",
@@ -159,6 +160,16 @@ def test_runs_side_by_side_line_up_by_term(federation, admin):
     row = re.search(r'<th scope="row">x</th>(.*?)</tr>', page, re.S)[1]
     slopes = [federation.service.runs.result(id).estimates[0].coef[-1] for id in ids]
     assert re.findall(r'"number">(\S+)', row) == list(map(number, slopes))
+
+
+def test_nested_runs_are_tested_on_the_page_and_over_rest(federation, admin):
+    ids = [federation.fit(loss="squared"), federation.fit(loss="squared", formula=HOSTILE)]
+    path, headers = "/v1/runs/{}/compare/{}", {"Authorization": f"Bearer {TOKEN}"}
+    test = admin.get(path.format(*ids), headers=headers).json()
+    page = admin.get("/dashboard/compare", params={"run": ids}).text
+    assert f"chi2 = {test['statistic']:.4f} on 2 df" in page and SCRIPT not in page
+    refused = admin.get(path.format(ids[0], federation.fit()), headers=headers)
+    assert refused.status_code == 422 and "with an AIC" in refused.text
 
 
 def test_hostile_names_stay_text_in_pages_and_downloads(federation, admin):

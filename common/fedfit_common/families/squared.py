@@ -1,5 +1,7 @@
 """Least squares."""
 
+import math
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -33,3 +35,13 @@ class Squared(Loss):
 
     def prox(self, r: Array, step: float) -> Array:
         return r / (1 + step)
+
+    def statistics(self, totals: Mapping[str, float], size: int) -> dict[str, float]:
+        rows, residual = totals["rows"], totals["residual"]
+        found = {"deviance": residual, "residual_sd": math.sqrt(residual / (rows - size))}
+        if residual:
+            left = residual / (residual + totals["explained"])
+            adjusted = 1 - left * (rows - totals["intercept"]) / (rows - size)
+            aic = rows * (math.log(2 * math.pi * residual / rows) + 1) + 2 * (size + 1)
+            found = {"r_squared": 1 - left, "adjusted_r_squared": adjusted, **found, "aic": aic}
+        return found

@@ -97,6 +97,7 @@ def _estimate(result: Result, estimate: Estimate, level: float) -> dict[str, Any
         **estimate.model_dump(mode="json", exclude=_UNLISTED),
         "rank": result.rank(estimate),
         "statistics": {k: v if math.isfinite(v) else None for k, v in estimate.statistics.items()},
+        "inflation": estimate.inference.inflation if estimate.inference else {},
         "coefficients": {row.term: row.estimate for row in rows},
         "inference": [_fields(result, row) for row in rows if row.std_error is not None],
         "joint_tests": [test._asdict() for test in joint_tests(result, estimate)],

@@ -42,6 +42,8 @@ class Inference(Schema):
     withheld: str = ""
     """The coefficients that have no standard error, and why."""
     statistics: dict[str, float] = {}
+    inflation: dict[str, float] = {}
+    """Each term's variance inflation factor."""
 
 
 class Tuning(Schema):

@@ -25,6 +25,12 @@ _PENALTIES = {
     "mcp": "MCP",
     "nuclear": "nuclear norm",
 }
+_STATISTICS = {
+    "aic": "AIC",
+    "r_squared": "R-squared",
+    "adjusted_r_squared": "Adj. R-squared",
+    "residual_sd": "Residual SD",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,7 +164,8 @@ def _settings(result: Result, estimate: Estimate) -> dict[str, str]:
         used = np.count_nonzero(estimate.coef)
         facts["Selected"] = f"{used:,} of {count(len(estimate.coef), 'column')}"
     for name, value in estimate.statistics.items():
-        facts[name.upper() if len(name) == 3 else name.capitalize()] = f"{value:,.2f}"
+        label = _STATISTICS.get(name) or name.replace("_", " ").capitalize()
+        facts[label] = f"{value:,.2f}" if abs(value) >= 100 else f"{value:.4g}"
     if held := estimate.held_out:
         errors = "" if held.rmse is None else f"RMSE {held.rmse:.4g}, "
         errors += f"MAE {held.mae:.4g}"
@@ -230,7 +237,11 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
         kind += ". Given its intercept, a group's rows count as independent"
     if tests := joint_tests(result, estimate)[:MAX_ROWS]:
         rows = [[t.term, _statistic(t.statistic), str(t.df), p_value(t.p_value)] for t in tests]
-        section.tables.append(Table(["", name, "df", f"P>{name}"], rows, "Wald test of each term"))
+        header = ["", name, "df", f"P>{name}"]
+        if inflation := inference.inflation:
+            header.append("VIF")
+            rows = [[*row, _statistic(inflation.get(row[0]))] for row in rows]
+        section.tables.append(Table(header, rows, "Wald test of each term"))
     section.remarks.append(f"Standard errors are {kind}.")
     if inference.withheld:
         section.remarks.append(f"No standard error for {inference.withheld}.")

@@ -8,68 +8,22 @@ from fedfit_common.labels import listing
 from fedfit_common.penalties import Lasso
 from fedfit_common.protocol import triangle
 from fedfit_common.protocol.envelope import Question, Sums
-from fedfit_common.protocol.fitting import STEPS, Errors, Hessian, Influence, Lattice, Scores
-from fedfit_common.schema import Array, Indices
+from fedfit_common.protocol.fitting import STEPS, Errors, Hessian, Lattice, Scores
+from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
-from fedfit_server.methods.newton import separation
+from fedfit_server.methods.newton import diagnostics, separation
 from fedfit_server.methods.newton.course import Course, tolerance
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
+from fedfit_server.methods.newton.frame import MAX_COUNTED, Frame
 from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import INTERCEPT, Inference
 
 _SPARE_ROWS = 5
-_MAX_COUNTED = 1000
-"""With more coefficients, their directions would not fit into a request."""
 # Of the rows or patients that a coefficient rests on:
 _PLENTY = 50
 _HANDFUL = 10
 _ONE = 1.5
-
-
-class Frame:
-    """The coefficients that get standard errors, and the way from theta to the user's units."""
-
-    def __init__(self, problem: Problem, columns: Indices, gram: Array) -> None:
-        self.problem, self.columns = problem, columns
-        self._free = slice(int(not problem.free[0]), None)
-        self.entries = np.append(0, columns + 1)[self._free]
-        self.gram = gram[self._free, self._free]
-        self._unit = np.append(1, problem.unit[columns])
-        change = np.diag(1 / self._unit)
-        change[0, 1:] = -problem.center[columns] / self._unit[1:]
-        self.change = change[self._free, self._free]
-        mean, variance = problem.center[columns], (problem.variance * problem.unit**2)[columns]
-        self.dummies = np.append(True, np.isclose(variance, mean * (1 - mean)))[self._free]
-        """The intercept counts as one."""
-        self.levels = self.dummies & (self.entries > 0)
-        self.counts = np.full(len(self.entries), np.inf)
-        """For each coefficient, the effective number of rows or patients that it rests on."""
-
-    def mean(self, total: Array) -> Array:
-        return self.problem.hessian(total, self.problem.rows, self.columns)[self._free, self._free]
-
-    def inverse(self) -> Array:
-        """Of the sum of zz', as sites hold z."""
-        inverse = np.zeros((len(self._unit),) * 2)
-        inverse[self._free, self._free] = np.linalg.inv(self.gram) / self.problem.rows
-        return np.asarray(inverse / self._unit / self._unit[:, None])
-
-    def count(self) -> Dialogue[None]:
-        """Carter, Schnepel and Steigerwald's effective number of clusters."""
-        if not 0 < len(self.entries) <= _MAX_COUNTED:
-            return
-        directions = self.change * self._unit[self._free] @ self.inverse()[self._free]
-        directions /= np.sqrt(self.variances(np.linalg.inv(self.gram)))[:, None]
-        center = self.problem.center
-        [sums] = yield [Influence(center=center, columns=self.columns, directions=directions)]
-        self.counts = sums["shares"] ** 2 / sums["squares"]
-
-    def covariance(self, of_theta: Array) -> Array:
-        return np.asarray(self.change @ of_theta @ self.change.T / self.problem.rows)
-
-    def variances(self, of_theta: Array) -> Array:
-        return self.covariance(of_theta).diagonal()
 
 
 class Sandwich:
@@ -137,7 +91,7 @@ def _ask(course: Course, descent: Descent, frame: Frame, theta: Array) -> Dialog
         questions["hessian"] = Hessian(center=center, at=kernel, columns=columns)
     if problem.study.covariance == "robust" and (problem.clustered or not loss.score_variance):
         crowded = not loss.scaled and _PLENTY * len(frame.entries) > problem.rows
-        jackknife = len(frame.entries) <= _MAX_COUNTED and (crowded or min(frame.counts) < _PLENTY)
+        jackknife = len(frame.entries) <= MAX_COUNTED and (crowded or min(frame.counts) < _PLENTY)
         inverse = triangle.pack(frame.inverse()) if jackknife else None
         questions["scores"] = Scores(center=center, at=at, columns=columns, inverse=inverse)
     if loss.kinked and loss.width:
@@ -179,7 +133,7 @@ def _estimate(
         half = np.linalg.inv(bread)
         covariance = inflation * frame.covariance(half @ meat @ half)
         # A handful of rows can agree by chance, so they never claim less than the model would.
-        few = (counts < _HANDFUL) | (size > _MAX_COUNTED)
+        few = (counts < _HANDFUL) | (size > MAX_COUNTED)
         covariance += np.diag(few * np.maximum((classical - covariance).diagonal(), 0))
         # Where a coefficient's own rows are more spread out than others, fewer of them tell.
         own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
@@ -207,7 +161,8 @@ def _estimate(
         freedom=np.minimum(freedom[keep], Inference.NORMAL),
         steps=step * frame.dummies[keep] if step else None,
         withheld=lone and f"{lone}, for resting on too few {unit}",
-        statistics=loss.statistics(totals, size),
+        statistics=loss.statistics(diagnostics.squares(descent, frame, theta) | totals, size),
+        inflation=diagnostics.inflation(frame, information),
     )
 
 

@@ -16,6 +16,7 @@ from fedfit_server.analyses.describe import TableOne
 from fedfit_server.analyses.fit import Fit
 from fedfit_server.analyses.registry import ANALYSES
 from fedfit_server.federation.rounds import Round
+from fedfit_server.results.nesting import LikelihoodRatio, likelihood_ratio
 from fedfit_server.service.api.access import ADMIN, ANALYST, READER, Secret, Service
 from fedfit_server.service.records import Name, Run, RunPage, RunState, Token
 
@@ -97,6 +98,12 @@ async def follow(
 def get_result(id: str, service: Service) -> Response:
     """For a fit, the saved model, which `fedfit.load` and `fedfit predict` read."""
     return Response(service.runs.result(id).model_dump_json(), media_type="application/json")
+
+
+@router.get("/runs/{id}/compare/{other}", dependencies=[READER])
+def compare(id: str, other: str, service: Service) -> LikelihoodRatio:
+    """The likelihood-ratio test between the nested models of two runs."""
+    return likelihood_ratio(service.runs.model(id), service.runs.model(other))
 
 
 @router.post("/runs/{id}/cancel", dependencies=[ANALYST])

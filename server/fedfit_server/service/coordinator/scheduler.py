@@ -18,6 +18,7 @@ from fedfit_server.analyses.base import Analysis
 from fedfit_server.analyses.registry import analysis_of, kind_of
 from fedfit_server.federation.broadcast import Timeouts
 from fedfit_server.federation.rounds import Round
+from fedfit_server.results.result import Result
 from fedfit_server.service.coordinator.attempt import Attempt
 from fedfit_server.service.coordinator.changes import Changes
 from fedfit_server.service.coordinator.sites import Sites
@@ -70,6 +71,12 @@ class Runs:
             raise Conflict(f"run {id} has no result: its state is {run.state}")
         kind = kind_of(run.analysis)
         return kind.with_rounds(kind.read(self._store.result(id)), rounds or self.rounds(id))
+
+    def model(self, id: str) -> Result:
+        if not self.get(id).has_model:
+            raise Conflict(f"run {id} has no model to compare")
+        result: Result = self.result(id, self.rounds(id, traffic=False))
+        return result
 
     async def follow(self, id: str, after: int = 0) -> AsyncIterator[Update]:
         """Until the run is no longer active, or the server shuts down."""

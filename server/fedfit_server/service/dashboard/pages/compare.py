@@ -4,9 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from fedfit_common.errors import BadRequest, Conflict
+from fedfit_common.errors import BadRequest, StudyError
 from fedfit_common.service.web.rendering import render
 from fedfit_server.results import plots
+from fedfit_server.results.nesting import likelihood_ratio
+from fedfit_server.results.result import Result
 from fedfit_server.results.statistics import coefficients
 from fedfit_server.results.summary import MAX_ROWS, Summary
 from fedfit_server.service.api.access import Service
@@ -24,9 +26,7 @@ def compare(
     if not 2 <= len(ids := dict.fromkeys(run)) <= MAX_RUNS:
         raise BadRequest(f"tick from 2 to {MAX_RUNS} finished runs to compare them")
     runs = [service.runs.get(id) for id in ids]
-    if unfitted := [run.id for run in runs if not run.has_model]:
-        raise Conflict(f"run {unfitted[0]} has no model to compare")
-    results = [service.runs.result(id, service.runs.rounds(id, traffic=False)) for id in ids]
+    results = [service.runs.model(id) for id in ids]
     facts = [Summary(result).sections()[0].facts for result in results]
     # A matrix reads better as its heat map than as a row for each entry.
     columns = [
@@ -40,6 +40,7 @@ def compare(
         request,
         "compare.html",
         runs=runs,
+        test=_test(*results) if len(results) == 2 else None,
         facts=facts,
         labels=list({label: None for own in facts for label in own}),
         columns=columns,
@@ -47,3 +48,10 @@ def compare(
         left_out=max(len(in_use) - MAX_ROWS, 0),
         figures=[next(iter(plots.figures(result).values())) for result in results],
     )
+
+
+def _test(one: Result, other: Result) -> str:
+    try:
+        return str(likelihood_ratio(one, other))
+    except StudyError as error:
+        return f"No likelihood-ratio test, since {error}"
