@@ -73,7 +73,9 @@ def test_offsets_add_up_and_have_no_column():
         ("C(stage) + I(age / stage)", "is a factor"),
         ("cut(age, [65, 40])", "ascending"),
         ("cut(age, 3)", r"expected \["),
-        ("cut(age, [40]) + cut(age, [50]):ward", "same cut points"),
+        ("cut(age, [40]) + cut(age, [50]):ward", "same points"),
+        ("ns(age, df=3) + ns(age, 4):ward", "same points or df"),
+        ("ns(age, df=11)", "from 1 to 10"),
     ],
 )
 def test_a_misplaced_offset_or_condition_is_explained(terms, cause):

@@ -1,6 +1,7 @@
 """Surveys and descriptions of a table, as figures for the mechanism to judge."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
 
@@ -15,7 +16,7 @@ from fedfit_client.data.table import Table
 from fedfit_common.errors import DataError, StudyError
 from fedfit_common.labels import finder
 from fedfit_common.protocol.envelope import Facts
-from fedfit_common.protocol.setup import Describe, Surveyed, TableQuestion
+from fedfit_common.protocol.setup import Describe, Surveyed, TableQuestion, Waves
 from fedfit_common.study.definition import Study
 
 _CELLS = 2**24
@@ -24,6 +25,8 @@ _OTHER = -2  # a label that only rows left out have
 
 def tell(table: Table, question: TableQuestion, limits: Limits) -> Tabulation:
     teller = _Teller(table, question, limits)
+    if isinstance(question, Waves):
+        return teller.waves(question)
     return teller.describe(question) if isinstance(question, Describe) else teller.survey()
 
 
@@ -118,6 +121,29 @@ class _Teller:
                 yield Figure(
                     "numbers", column, self.usable & ~gaps, values, question.centers[column]
                 )
+
+    def waves(self, question: Waves) -> Tabulation:
+        formula = self.study.terms(self.rest)
+        splines = formula.unknotted if formula else {}
+        if question.frames.keys() != splines.keys():
+            raise StudyError("waves are for the study's own splines")
+
+        def figures() -> Iterator[Figure]:
+            yield Figure("rows", "", self.usable)
+            for label, (center, scale) in question.frames.items():
+                x = splines[label].evaluate(
+                    dict(self._columns(splines[label].columns, {})).__getitem__
+                )
+                rows = self.usable & (np.abs(x) < 1e150)
+                if not question.count:
+                    yield Figure("numbers", label, rows, x, center)
+                for k in range(1, question.count + 1):
+                    angle = 2 * k * np.arctan((x - center) / scale)
+                    yield from (Figure("numbers", label, rows, f(angle)) for f in (np.cos, np.sin))
+
+        keys = ("present", "waves") if question.count else ("present", "total", "squares")
+        names = {key: ("numbers", place) for place, key in enumerate(keys)} | {"rows": ("rows", 0)}
+        return replace(self._tabulation(figures, names, {}), whole=True)
 
     def _listed(self, column: str, asked: Sequence[str]) -> bool:
         """Whether a survey gives the column's levels, and all of them are asked for.

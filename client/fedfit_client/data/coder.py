@@ -144,7 +144,7 @@ class Coder:
         inputs = {column: self._filled(chunk, column) for column in variable.columns}
         x = variable.evaluate(lambda column: self.plan.scale(column, inputs[column]))
         with np.errstate(all="ignore"):
-            vectors = variable.basis.expand(x) if variable.basis else [x]
+            vectors = basis.expand(x) if (basis := self.plan.basis(variable)) else [x]
         gaps = reduce(np.logical_or, map(np.isnan, inputs.values()))
         for vector in vectors:
             if (wrong := ~(np.abs(vector) < largest) & ~gaps).any():

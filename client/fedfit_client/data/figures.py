@@ -45,6 +45,8 @@ class Tabulation:
     names: dict[str, tuple[str, int]]
     """For each sum of the reply: which figures it lists, and which of their five numbers."""
     facts: Facts
+    whole: bool = False
+    """Whether the figures of a family would give away one that is withheld, so that all must be."""
 
     def release(self, weigh: Callable[[int, Figure], Array] | None = None) -> Release:
         found: dict[str, list[Array]] = {name: [] for name, _ in self.names.values()}

@@ -87,9 +87,11 @@ def hidden_fault(study: Study, dataset: Dataset, site: str) -> str:
     try:
         found = Surveyed.model_validate(dataset.tell(Survey(study=whole)).facts)
         sites = (site,) if study.site_effects else ()
-        design = dataset.design(
-            Plan(study=whole, rest=found.rest, levels=found.levels, sites=sites), site
-        )
+        formula = whole.terms(found.rest)
+        splines = formula.unknotted if formula else {}
+        knots = {label: tuple(range(len(spline.names) + 1)) for label, spline in splines.items()}
+        plan = Plan(study=whole, rest=found.rest, levels=found.levels, knots=knots, sites=sites)
+        design = dataset.design(plan, site)
         for _, _, y, _ in design.pieces():
             study.families[0].check(y)
     except ValueError:

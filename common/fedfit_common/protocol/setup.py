@@ -1,12 +1,14 @@
 """Questions that settle what a study's columns are, and that describe them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from fedfit_common.schema import Schema
 from fedfit_common.study.definition import Column, Columns, Study
 from fedfit_common.study.plan import Levels, Plan
+
+MAX_WAVES = 4
 
 type Kind = Literal["number", "text", "date", "mixed", "ambiguous", "empty", "id"]
 """What a column holds. `mixed` is numbers among text; `ambiguous`, an unclear decimal mark
@@ -73,6 +75,20 @@ class Describe(TableQuestion):
     levels: Levels = {}
 
 
+class Waves(TableQuestion):
+    """The shape of the distribution of what each ns(…, df=) is of, in a few smooth sums.
+
+    Sums, for each spline in turn: how many rows have its x `present`, and their `total` and
+    `squares` about its centre. With a `count`, instead the `waves` cos kφ and sin kφ for k up to
+    it, where φ = 2·arctan((x − centre)/scale). No row adds more than 1 to a wave.
+    """
+
+    kind: Literal["waves"] = "waves"
+    frames: dict[str, tuple[float, Annotated[float, Field(gt=0)]]]
+    """By label, a centre and a scale."""
+    count: int = Field(0, ge=0, le=MAX_WAVES)
+
+
 class Open(Schema):
     """Build the plan's design and keep it under the request's study id.
 
@@ -87,4 +103,4 @@ class Open(Schema):
     plan: Plan
 
 
-type SetupQuestion = Survey | Describe | Open
+type SetupQuestion = Survey | Describe | Waves | Open

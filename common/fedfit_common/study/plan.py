@@ -9,7 +9,7 @@ from fedfit_common.schema import Array, Schema
 from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Column, Columns, Study
 from fedfit_common.study.formulas import coding
-from fedfit_common.study.formulas.terms import SITE, Variable
+from fedfit_common.study.formulas.terms import SITE, Basis, Variable
 
 MAX_LEVELS = 2000
 MAX_MATRIX_CELLS = 1_000_000
@@ -27,6 +27,7 @@ class Plan(Schema):
         (), description="The factors in which 042 is not the level 42. Others go by the number."
     )
     fills: dict[Column, float] = Field({}, description="What gaps take, in the column's units.")
+    knots: dict[str, tuple[float, ...]] = Field({}, description="Of each ns() that gives `df`.")
     sites: tuple[str, ...] = Field((), description="The levels of `site()`.")
     features: tuple[str, ...] = Field((), description="The names of a ready array's columns.")
 
@@ -48,6 +49,11 @@ class Plan(Schema):
             raise ValueError("a binary response has two levels")
         if self.fills and not study.fills_gaps:
             raise ValueError("the study fills no gaps")
+        formula = study.terms(self.rest)
+        for label, spline in (formula.unknotted if formula else {}).items():
+            knots = list(self.knots.get(label, ()))
+            if len(knots) != len(spline.names) + 1 or knots != sorted(set(knots)):
+                raise ValueError(f"{label} needs df + 1 ascending knots")
         self.groups()
         return self
 
@@ -106,6 +112,11 @@ class Plan(Schema):
         index = itertools.count()
         named = coding.names(self.terms())
         return {term: [next(index) for _ in names] for term, names in named.items() if names}
+
+    def basis(self, variable: Variable) -> Basis | None:
+        """With its knots, wherever they come from."""
+        basis = variable.basis
+        return Basis("ns", knots=self.knots[variable.label]) if basis and basis.df else basis
 
     def scale(self, column: str, values: Array) -> Array:
         """Map the column's bounds, if it has any, to [0, 1]. Nothing is clipped."""

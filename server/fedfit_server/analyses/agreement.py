@@ -21,7 +21,7 @@ from fedfit_common.protocol.setup import Survey, Surveyed
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.tokens import quote
 from fedfit_common.study.plan import Plan
-from fedfit_server.analyses import codings
+from fedfit_server.analyses import codings, knots
 from fedfit_server.federation.federation import Federation
 
 Surveys = Mapping[str, Surveyed]
@@ -53,8 +53,17 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     compared = study.roles(rest).compared
     levels = {column: found for column, found in levels.items() if column not in compared}
     spelt = tuple(c for c, found in levels.items() if _is_spelt(found, _labels(surveys, c)))
+    placed = knots.place(federation, study, rest, notes)
     try:
-        return Plan(study=study, rest=rest, levels=levels, spelt=spelt, fills=fills, sites=sites)
+        return Plan(
+            study=study,
+            rest=rest,
+            levels=levels,
+            spelt=spelt,
+            fills=fills,
+            knots=placed,
+            sites=sites,
+        )
     except ValidationError as error:
         raise StudyError(explain(error)) from None
 

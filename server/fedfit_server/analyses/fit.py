@@ -4,7 +4,10 @@ import math
 from collections import defaultdict
 from typing import Any, Literal
 
+import numpy as np
+
 from fedfit_common import __version__
+from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
 from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Study
@@ -36,6 +39,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     plan = agree(federation, study, notes).model_copy(update={"features": features})
     first = 0 if plan.fills else len(federation.rounds)
     problem = open_problem(federation, plan)
+    _require_bands(problem)
     names = problem.names
     if constant := [names[index] for index in (~problem.free[1:]).nonzero()[0]]:
         notes.append(f"Constant in all rows (coefficient 0): {listing(constant)}.")
@@ -66,10 +70,23 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     )
 
 
+def _require_bands(problem: Problem) -> None:
+    """An empty band would shift the reference silently, or predict as if it were the reference."""
+    terms = [term for term in problem.plan.terms() if all(part.names for part in term)]
+    for term, columns in zip(terms, problem.plan.groups().values(), strict=True):
+        if len(term) == 1 and (bands := term[0].variable.bands):
+            shares = problem.squares[columns]
+            shares = np.append(1 - shares.sum(), shares)[-len(bands) :]
+            if empty := [band for band, share in zip(bands, shares, strict=True) if share < 1e-12]:
+                raise DataError(
+                    f"{term[0].variable.label} has no row in {listing(empty)}. Give only the "
+                    "points between bands, since the outer two have no limit"
+                )
+
+
 def _empty_cells(problem: Problem) -> EmptyCells | None:
-    squares = problem.variance * problem.unit**2 + problem.center**2
     terms, intercept = problem.plan.terms(), problem.study.absorbs_constant
-    return EmptyCells.of(terms, intercept, problem.center, squares, problem.penalty is None)
+    return EmptyCells.of(terms, intercept, problem.center, problem.squares, problem.penalty is None)
 
 
 def _cover(rounds: list[Round], variances: list[float]) -> float:

@@ -97,6 +97,11 @@ class Problem:
         return min(cast(float, limit) for limit in limits)
 
     @property
+    def squares(self) -> Array:
+        """Each column's mean square, in the user's units."""
+        return self.variance * self.unit**2 + self.center**2
+
+    @property
     def resolution(self) -> float:
         """Changes in the fitted values below this are lost to rounding."""
         return 1e-15 * abs(self.location) + 1e-13 * self.spread

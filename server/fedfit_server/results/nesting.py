@@ -110,7 +110,8 @@ def _require_nested(small: Result, large: Result) -> None:
             return False
         if narrow.basis and wide.basis and narrow.basis.kind == wide.basis.kind == "poly":
             return _key(narrow) == _key(wide) and narrow.basis.degree <= wide.basis.degree
-        return _key(narrow) == _key(wide) and narrow.basis in (None, wide.basis)
+        bases = None, large.plan.basis(wide)
+        return _key(narrow) == _key(wide) and small.plan.basis(narrow) in bases
 
     def holds(wide: Term, narrow: Term) -> bool:
         return len(wide) == len(narrow) and any(

@@ -34,10 +34,13 @@ class Criteria:
         parts = formula.parts if formula else []
         self.labels = [part.label for part in parts if part.condition]
         # log(x - c) fails unless every x is above c, which is a comparison too.
+        tests = [test for part in parts if part.condition for test in comparisons(part.condition)]
+        derived = [*parts, *(side for test in tests for side in test.sides)]
         self._shifts = [
-            (fold(part.column), f"{part.steps}")
-            for part in parts
-            if any(name in "+-" and (name, by) != ("+", 1) for name, by in part.steps[:-1])
+            (fold(column), f"{expression.steps}")
+            for expression in derived
+            if expression.shifts()
+            for column in expression.columns
         ]
         chosen = [*_cuts(*comparisons(study.condition)), *self._shifts]
         inner = [_cuts(*comparisons(part.condition)) for part in parts if part.condition]
@@ -96,11 +99,19 @@ class Criteria:
 
 
 def _cuts(*found: Comparison) -> list[Cut]:
-    """Labels have no order to search through, so a list of them is one cut, at no value."""
+    """Labels have no order to search through, so a list of them is one cut, at no value.
+
+    Arithmetic can aim one comparison at a patient, as in abs(age - 93) < 1, so it is never plain.
+    """
     return [
-        (fold(comparison.column), value)
+        (fold(column), value)
         for comparison in found
-        for value in {_value(comparison, value) for value in comparison.values}
+        for column in comparison.columns
+        for value in (
+            [str(comparison)]
+            if comparison.sides
+            else {_value(comparison, value) for value in comparison.values}
+        )
     ]
 
 

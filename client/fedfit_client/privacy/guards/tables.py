@@ -1,5 +1,7 @@
 """The rule for a table's figures: withhold what is small, and cover what would give it away."""
 
+from collections import Counter
+
 import numpy as np
 
 from fedfit_client.data.figures import Figure, Tabulation
@@ -7,6 +9,7 @@ from fedfit_client.privacy.guards.groups import Group, two_valued
 from fedfit_client.privacy.guards.residuals import NOTHING, orthonormal
 from fedfit_client.privacy.guards.review import Setting, Verdict
 from fedfit_client.release import Release
+from fedfit_common.errors import Refused, Rule
 from fedfit_common.labels import fold
 from fedfit_common.schema import Array
 
@@ -46,7 +49,7 @@ class Table:
         self._all = [group for groups in self._groups for group in groups]
         nobody = "" in bases and not self._all[0].size and setting.policy.min_size > 1
         self._nobody = nobody and not setting.exact
-        self.doubtful = self._nobody or any(group.doubtful for group in self._all)
+        self.doubtful = self._nobody or tabulation.whole or any(g.doubtful for g in self._all)
         self.evidence = [group.evidence for group in self._all]
 
     def conclude(self, totals: list[Array] | None, verdict: Verdict) -> Release:
@@ -55,6 +58,8 @@ class Table:
         small = [rows.small for rows, *_ in self._groups]
         if self._families[0] == "" and (small[0] or (self._nobody and not self._all[0].total)):
             small = [True] * len(small)
+        if self._tabulation.whole and not self._setting.exact:
+            self._require_whole(any(small))
         # Figures about one column add up, and a count that stayed put would tell who has moved.
         seeds = {
             family: group.seed
@@ -81,6 +86,17 @@ class Table:
             return figure.sums(partners)
 
         return self._tabulation.release(weigh)
+
+    def _require_whole(self, small: bool) -> None:
+        """With nearly as many sums as patients, each patient's value could be solved for."""
+        sums, least = Counter(self._families), self._setting.policy.min_size
+        for family, groups in zip(self._families, self._groups, strict=True):
+            if small or _stands_out(groups) or groups[0].total < (least - 1) * 2 * sums[family]:
+                raise Refused.by(
+                    Rule.EXPOSURE,
+                    f"the distribution of {family or 'the study'} rests on too few patients, or "
+                    "on one who stands out. Declare its knots, as in knots=[30, 50, 70]",
+                )
 
 
 def _stands_out(groups: list[Group]) -> bool:

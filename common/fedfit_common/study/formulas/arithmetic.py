@@ -55,6 +55,15 @@ class Expression:
         others = (c for _, by in self.steps if isinstance(by, Expression) for c in by.columns)
         return list(dict.fromkeys([self.column, *others]))
 
+    def shifts(self, within: bool = False) -> bool:
+        """Whether a sum or difference goes into a further step, as in log(x - c) or a/(b - c)."""
+        inner = self.steps if within else self.steps[:-1]
+        return any(name in "+-" and (name, by) != ("+", 1) for name, by in inner) or any(
+            by.shifts(within or name not in "+-")
+            for name, by in self.steps
+            if isinstance(by, Expression)
+        )
+
     def evaluate(self, read: Callable[[str], Array]) -> Array:
         """Not finite where it is undefined."""
         x = read(self.column)

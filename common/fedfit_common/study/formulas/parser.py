@@ -24,6 +24,7 @@ from fedfit_common.study.formulas.tokens import Tokens
 MAX_TERMS = 100_000
 MAX_ORDER = 6
 MAX_KNOTS = 50
+MAX_DF = 10
 
 _FACTORS = ("C", "factor", "as.factor")
 _CALLS = ("I", "poly", "bs", "ns", "cut", *_FACTORS, "site")
@@ -88,15 +89,16 @@ class _Parser:
             raise StudyError("a Cox model takes no random intercept; use strata() or `cluster`")
         if self.times and self.times[-1] in (*formula.variables, *formula.strata):
             raise StudyError(f"the time {self.times[-1].label!r} is also among the covariates")
-        labelled: dict[str, Variable] = {}
+        labelled, unknotted = dict[str, Variable](), formula.unknotted
         for variable in formula.parts[1:]:
             if len(response.columns) == 1 and response.column in variable.columns:
                 raise StudyError(f"the response {response.column!r} is also among the covariates")
             for column in () if variable.condition else variable.columns:
                 if self.as_factor.get(column, variable) != variable:
                     raise StudyError(f"{column!r} is a factor: write it in C() throughout")
-            if variable.bands and labelled.setdefault(variable.label, variable) != variable:
-                raise StudyError(f"{variable.label} needs the same cut points throughout")
+            unique = variable.bands or variable.label in unknotted
+            if unique and labelled.setdefault(variable.label, variable) != variable:
+                raise StudyError(f"{variable.label} needs the same points or df throughout")
         return formula
 
     def sum(self) -> list[Term]:
@@ -291,7 +293,10 @@ class _Parser:
 
     def spline(self, kind: Literal["bs", "ns"]) -> Basis:
         if not self.tokens.accept("knots"):
-            self.tokens.fail("declared knots, as in knots=[30, 50, 70]")
+            if kind == "bs" or self.tokens.peek().kind not in ("name", "number"):
+                self.tokens.fail("knots, as in knots=[30, 50, 70]" + ", or df=4" * (kind == "ns"))
+            self.keyword("df")
+            return Basis(kind, df=self.count("df", MAX_DF))
         self.tokens.expect("=")
         knots, degree = self.tokens.sequence(self.tokens.number), 3
         if kind == "bs" and self.tokens.accept(","):

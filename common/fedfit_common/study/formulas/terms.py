@@ -12,17 +12,19 @@ from fedfit_common.study.formulas.where import Condition, comparisons
 
 @dataclass(frozen=True)
 class Basis:
-    """Several columns from one: raw powers, or a spline on declared knots."""
+    """Several columns from one: raw powers, or a spline."""
 
     kind: Literal["poly", "bs", "ns"]
     degree: int = 3
     knots: tuple[float, ...] = ()
     """Ascending. The first and last are the boundary."""
+    df: int = 0
+    """In place of knots: the columns of a natural spline whose knots the plan holds."""
 
     @property
     def width(self) -> int:
         if self.kind == "ns":
-            return len(self.knots) - 1
+            return self.df or len(self.knots) - 1
         return self.degree + len(self.knots[1:-1])
 
     def expand(self, x: Array) -> list[Array]:
@@ -129,6 +131,11 @@ class Formula:
         """All that is read from a row: the response, any times, and the right-hand side."""
         parts = self.response, *self.times, *self.variables, *self.offsets, *self.strata
         return [variable for variable in parts if variable != SITE]
+
+    @property
+    def unknotted(self) -> dict[str, Variable]:
+        """By label, the splines whose knots are to be found from the data."""
+        return {v.label: v for v in self.variables if v.basis and v.basis.df}
 
     @property
     def indicators(self) -> list[Variable]:

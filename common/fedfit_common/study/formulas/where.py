@@ -55,6 +55,7 @@ class Comparison:
 
     @property
     def columns(self) -> list[str]:
+        """The first comes twice if there is arithmetic."""
         return [self.column, *(column for side in self.sides for column in side.columns)]
 
     def __str__(self) -> str:

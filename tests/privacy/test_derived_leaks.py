@@ -1,0 +1,83 @@
+"""What derived columns and knots could tell of one patient."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedfit_client.data.loading import from_frame
+from fedfit_client.privacy.policy import Policy, StandingRule
+from fedfit_client.site import Site
+from fedfit_common.errors import DataError, Pending, Refused
+from fedfit_common.protocol.setup import Waves
+from fedfit_common.study.definition import Study
+from fedfit_server.analyses.fit import fit
+from fedfit_server.federation.federation import Federation
+from fedfit_server.federation.links.in_process import LocalLink
+from tests.data.helpers import stays
+
+STAYS = stays(300)
+STAYS.loc[7, ["age", "cost"]] = 93, 2757.31
+OFF = {"min_size": 1, "max_leverage": 1, "max_reply_share": 1e9, "max_criteria": 10**6}
+
+
+def links(*frames, **settings):
+    policy = Policy(columns="all", standing_rule=StandingRule(), **settings)
+    sites = (Site(f"s{i}", {"data": from_frame(frame)}, policy) for i, frame in enumerate(frames))
+    return [*map(LocalLink, sites)]
+
+
+def fitted(sites, formula, **settings):
+    return fit(Federation(sites), Study(formula=formula, **{"loss": "squared"} | settings))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(abs(age - 93) < 0.5)", "cut(age, [92.5])", "I(1 / (age - 93.00001)^4)"]
+)
+def test_a_derived_column_cannot_pick_out_a_patient(term):
+    [estimate] = fitted(links(STAYS, **OFF), f"cost ~ {term}").estimates
+    assert estimate.intercept == pytest.approx(STAYS.cost.drop(7).mean())
+    with pytest.raises(Refused):
+        fitted(links(STAYS[::2], STAYS[1::2]), f"cost ~ {term}")
+
+
+def test_a_derived_comparison_gets_one_reply_for_nobody_and_for_one_patient():
+    def reply(guess):
+        with pytest.raises(Refused) as refusal:
+            fitted(links(STAYS), f"weight ~ I(abs(age - 93)*10000 + cost < {guess})")
+        return str(refusal.value).replace(str(guess), "")
+
+    assert reply(2757) == reply(2758)
+
+
+def test_errors_of_a_difference_cannot_be_searched_through():
+    sites, answered = links(STAYS), 0
+    with pytest.raises(Pending):
+        for shift in range(16):
+            with pytest.raises(DataError, match="undefined"):
+                fitted(sites, f"age ~ I(stage * sqrt(weight - {60 + shift} - cost/1000))")
+            answered += 1
+    assert answered <= 4
+
+
+def waves(frame, **settings):
+    question = Waves(study=Study(formula="y ~ ns(x, df=3)"), frames={"ns(x)": (0, 1)}, count=4)
+    return Federation(links(frame[::2], frame[1::2], **settings)).ask(question)
+
+
+def test_waves_do_not_count_a_rare_value():
+    """With few distinct values, they are linear equations for each value's count."""
+    values, counts = np.arange(-2, 4), [60, 70, 1, 50, 40, 30]
+    frame = pd.DataFrame({"x": values.repeat(counts), "y": 1.0})
+    angles = 2 * np.arange(1, 5)[:, None] * np.arctan(values)
+    equations = np.stack([np.cos(angles), np.sin(angles)], axis=1).reshape(8, -1)
+    solved = np.linalg.lstsq(equations, waves(frame, **OFF)["waves"])[0]
+    np.testing.assert_allclose(solved, counts, atol=1e-6)
+    with pytest.raises(Refused, match="Declare its knots"):
+        waves(frame)
+
+
+def test_waves_are_far_fewer_than_their_patients():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=8), "y": 1.0})
+    assert waves(frame, **OFF)["waves"].size == len(frame)
+    with pytest.raises(Refused, match="too few patients"):
+        waves(frame)
