@@ -127,13 +127,14 @@ class Model:
         return pd.DataFrame(predictions.columns(), data.index if by_row else None)
 
     def plot(self, kind: str | None = None) -> Figure:
-        """`kind` is "coefficients", "quantiles", "matrix", "tuning" or "convergence"; by default
-        the first of these that suits the model."""
+        """`kind` is "coefficients", "quantiles", "matrix", "residuals", "tuning" or "convergence";
+        by default the first of these that suits the model."""
         from plotly.graph_objects import Figure
 
         specs = plots.figures(self.result)
         if kind is not None and kind not in specs:
-            raise StudyError(f"this model has no {kind!r} plot; it has: {', '.join(specs)}")
+            hint = ". Residuals need `residual_bins` in the study" * (kind == "residuals")
+            raise StudyError(f"this model has no {kind!r} plot; it has: {', '.join(specs)}{hint}")
         return Figure(specs[kind or next(iter(specs))]).update_layout(template="none")
 
     def report(self, path: Path | str) -> None:

@@ -11,6 +11,7 @@ from fedfit_client.privacy.mechanisms.base import Session, Statistics
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.runs import Run, Runs
 from fedfit_client.statistics import statistic
+from fedfit_client.statistics.base import Tabulated
 from fedfit_common import __version__
 from fedfit_common.errors import (
     BadRequest,
@@ -134,5 +135,7 @@ def _statistics(session: Session, run: Run, request: Request) -> Statistics:
     for index, question in enumerate(request.questions):
         if isinstance(question, TableQuestion):
             yield run.dataset.tell(question, session.limits)
+        elif isinstance(each := statistics[index], Tabulated):
+            yield each.tabulate(run.opened)
         else:
-            yield statistics[index]
+            yield each

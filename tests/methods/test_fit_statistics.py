@@ -1,4 +1,4 @@
-"""R², AIC, variance inflation and likelihood-ratio tests, against statsmodels and R."""
+"""Fit statistics, likelihood-ratio tests and binned residuals, against statsmodels and R."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special, stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import fedfit
@@ -91,3 +92,34 @@ def test_the_command_compares_saved_models(tmp_path):
         each.save(path)
     printed = json.loads(support.fedfit("compare", *models, "--json").stdout)
     assert printed == fedfit.compare(*models.values()).model_dump()
+
+
+@pytest.mark.parametrize("policy", [None, Policy()])
+@pytest.mark.parametrize(
+    "study",
+    [
+        {"formula": "cost ~ weight + log(age)"},
+        {"formula": "I(weight > 75) ~ age + cost", "family": "binomial", "loss": None},
+    ],
+)
+def test_binned_residuals_are_those_of_pandas(study, policy):
+    ours = model(**study, residual_bins=5, policy=policy)
+    mean, binary = ours.predict(STAYS), "family" in study
+    eta = special.logit(mean) if binary else mean
+    bins = np.searchsorted(stats.norm(eta.mean(), eta.std()).ppf([0.2, 0.4, 0.6, 0.8]), eta)
+    groups = (((STAYS.weight > 75) if binary else STAYS.cost) - mean).groupby(bins)
+    [points] = ours.plot("residuals").data
+    np.testing.assert_allclose(points.y, groups.mean(), rtol=1e-6)
+    np.testing.assert_allclose(points.error_y.array, 2 * groups.sem(), rtol=0.01)
+    assert [int(text.split()[0]) for text in points.text] == groups.size().tolist()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"loss": "huber"}, {"loss": "quantile", "quantile": [0.2, 0.8]}]
+)
+def test_binned_scores_show_a_bend_that_the_model_lacks(settings):
+    def worst(formula):
+        estimates = model(formula, residual_bins=6, **settings).result.estimates
+        return max(np.abs(e.binned.residuals / e.binned.errors).max() for e in estimates)
+
+    assert worst("cost ~ age + ward") < 3.5 < worst("cost ~ I(age^-2) + ward")

@@ -1,4 +1,4 @@
-"""What derived columns and knots could tell of one patient."""
+"""What derived columns, knots and binned residuals could tell of one patient."""
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,11 @@ from fedfit_client.data.loading import from_frame
 from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
 from fedfit_common.errors import DataError, Pending, Refused
-from fedfit_common.protocol.setup import Waves
+from fedfit_common.families import Binomial, Squared
+from fedfit_common.protocol.fitting import Bins, Point
+from fedfit_common.protocol.setup import Open, Waves
 from fedfit_common.study.definition import Study
+from fedfit_common.study.plan import Plan
 from fedfit_server.analyses.fit import fit
 from fedfit_server.federation.federation import Federation
 from fedfit_server.federation.links.in_process import LocalLink
@@ -17,6 +20,7 @@ from tests.data.helpers import stays
 
 STAYS = stays(300)
 STAYS.loc[7, ["age", "cost"]] = 93, 2757.31
+LONE_AGE = STAYS.age[STAYS.age.between(30, 70)].drop_duplicates(keep=False).iloc[0]
 OFF = {"min_size": 1, "max_leverage": 1, "max_reply_share": 1e9, "max_criteria": 10**6}
 
 
@@ -81,3 +85,31 @@ def test_waves_are_far_fewer_than_their_patients():
     assert waves(frame, **OFF)["waves"].size == len(frame)
     with pytest.raises(Refused, match="too few patients"):
         waves(frame)
+
+
+def bins_of_age(formula, loss, *edge_lists, **settings):
+    """With a slope of 1 on age, the bins are ages."""
+    federation = Federation(links(STAYS[::2], STAYS[1::2], **settings))
+    federation.ask(Open(plan=Plan(study=Study(formula=formula, loss="squared"))))
+    at = Point(loss=loss, coef=[1])
+    return [federation.ask(Bins(at=at, edges=edges)) for edges in edge_lists]
+
+
+@pytest.mark.parametrize("settings", [OFF, {}])
+def test_a_patient_cannot_be_found_in_a_bin_or_between_two(settings):
+    [alone] = bins_of_age("cost ~ age", Squared(), (50, 92), **settings)
+    frame = STAYS.loc[STAYS.age == LONE_AGE]
+    wide, narrow = bins_of_age(
+        "cost ~ age", Squared(), (LONE_AGE - 0.5,), (LONE_AGE + 0.5,), **settings
+    )
+    found = alone["residuals"][-1] + 93, wide["residuals"][1] - narrow["residuals"][1] + LONE_AGE
+    for guess, cost in zip(found, [2757.31, frame.cost.item()], strict=True):
+        assert (abs(guess - cost) < 50) == (settings is OFF)
+
+
+@pytest.mark.parametrize("settings", [OFF, {}])
+def test_two_events_in_a_bin_are_withheld(settings):
+    below = STAYS.cost[STAYS.age <= 50].nlargest(3).to_numpy()
+    [sums] = bins_of_age(f"I(cost > {below[1:].mean()}) ~ age", Binomial(), (50,), **settings)
+    events = sums["residuals"][0] + sums["rows"][0]  # each is expected for certain
+    assert (round(events) == 2) == (settings is OFF) != sums["withheld"][0].any()

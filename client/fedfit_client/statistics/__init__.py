@@ -6,6 +6,7 @@ from fedfit_client.data.design import Design
 from fedfit_client.data.timed import TimedDesign
 from fedfit_client.statistics import cox
 from fedfit_client.statistics.base import Statistic
+from fedfit_client.statistics.bins import BinnedResiduals
 from fedfit_client.statistics.dispersion import DispersionSums
 from fedfit_client.statistics.errors import ErrorSums
 from fedfit_client.statistics.gradient import GradientSums
@@ -31,6 +32,7 @@ _BY_QUESTION: dict[str, type[Statistic[Any]]] = {
     "influence": InfluenceSums,
     "lattice": LatticeSums,
     "errors": ErrorSums,
+    "bins": BinnedResiduals,
     "fit": LocalModel,
 }
 _OVER_TIME: dict[str, type[Statistic[Any]]] = {

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design
+from fedfit_client.data.figures import Tabulation
 from fedfit_client.release import Release
 from fedfit_client.statistics.terms import Term
 from fedfit_common.errors import DataError, StudyError
@@ -67,6 +68,17 @@ class Statistic[Q: BaseModel](ABC):
         if len(columns) > MAX_COLUMNS:
             raise StudyError(f"a Hessian has at most {MAX_COLUMNS} columns")
         return 1 + len(columns)
+
+
+class Tabulated[Q: BaseModel](Statistic[Q]):
+    """A statistic of sets of rows, which the guards judge as they do a table's figures."""
+
+    @abstractmethod
+    def tabulate(self, design: Design) -> Tabulation: ...
+
+    def answer(self, design: Design, disclose: bool) -> Release:
+        assert not disclose
+        return self.tabulate(design).release()
 
 
 class RowSums[Q: BaseModel](Statistic[Q]):

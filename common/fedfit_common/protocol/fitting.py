@@ -14,6 +14,7 @@ from fedfit_common.protocol.risk import RiskTotals
 from fedfit_common.schema import Array, Indices, Schema
 
 FOLDS = 5
+MAX_BINS = 20
 STEPS = tuple(step * 10.0**power for power in range(-4, 5) for step in (1, 2, 2.5, 5))
 """The units that responses are commonly rounded to."""
 
@@ -179,6 +180,17 @@ class Errors(DesignQuestion):
     omit: tuple[str, ...] = ()
 
 
+class Bins(DesignQuestion):
+    """Sums for each bin of the linear predictor that the `edges` make: its `rows`; the `total` and
+    `squares` of the predictor; and the `residuals`, which are the scores, and their
+    `residual_squares`. `hidden` and `withheld` are above 0 where a site left the first or the
+    second pair out."""
+
+    kind: Literal["bins"] = "bins"
+    at: Point
+    edges: tuple[float, ...] = Field((), max_length=MAX_BINS - 1)
+
+
 type FittingQuestion = (
     Spread
     | Gradient
@@ -191,4 +203,5 @@ type FittingQuestion = (
     | Influence
     | Lattice
     | Errors
+    | Bins
 )

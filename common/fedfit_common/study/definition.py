@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fedfit_common.errors import StudyError
 from fedfit_common.families import FAMILIES
 from fedfit_common.labels import canonical, clean, likeness, listing
+from fedfit_common.protocol.fitting import MAX_BINS
 from fedfit_common.schema import Schema
 from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas import parser, where
@@ -84,6 +85,9 @@ class Study(Options):
         "`keep` also accepts sites whose labels do not overlap.",
     )
     holdout: float = Field(0, ge=0, lt=1, description="The share kept out to measure errors.")
+    residual_bins: int | None = Field(
+        None, ge=2, le=MAX_BINS, description="Plot mean residuals in this many bins of the fit."
+    )
 
     @classmethod
     def from_toml(cls, path: Path | str) -> Self:

@@ -12,7 +12,7 @@ from fedfit_common.labels import listing
 from fedfit_common.structures import structure_of
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.interactions import EmptyCells
-from fedfit_server.analyses import held_out
+from fedfit_server.analyses import held_out, residuals
 from fedfit_server.analyses.agreement import agree
 from fedfit_server.analyses.base import Analysis, Download
 from fedfit_server.federation.federation import Federation
@@ -48,6 +48,8 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     estimates = method.fit(federation, problem, notes)
     if study.holdout:
         estimates = held_out.score(federation, study, estimates, notes)
+    if study.residual_bins:
+        estimates = residuals.bin_all(federation, problem, estimates, notes)
     if cover := _cover(federation.rounds[first:], federation.covers[first:]):
         notes.append(
             "Not exact: the sites added cover to sums that would have singled out a patient. "

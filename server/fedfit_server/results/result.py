@@ -72,6 +72,16 @@ class RandomIntercept(Schema):
     residual_sd: float | None = None
 
 
+class Binned(Schema):
+    """For each bin of the fitted value that the sites released. A residual is a row's score."""
+
+    rows: Indices
+    fitted: Array
+    residuals: Array
+    errors: Array
+    """Of those means."""
+
+
 class Estimate(Schema):
     """One fitted model, in the user's units. `coef` is flat, matrices in row-major order."""
 
@@ -99,6 +109,7 @@ class Estimate(Schema):
     held_out: HeldOut | None = None
     random: RandomIntercept | None = None
     survival: Survival | None = None
+    binned: Binned | None = None
 
     @property
     def statistics(self) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Plotly figures, as plain JSON-ready dicts for the notebook, the report and the dashboard."""
 
-from fedfit_server.results.plots.fitting import convergence, tuning
+from fedfit_server.results.plots.fitting import convergence, residuals, tuning
 from fedfit_server.results.plots.matrices import heat_maps
 from fedfit_server.results.plots.style import CONFIG, RED, Spec
 from fedfit_server.results.plots.vectors import across_quantiles, forest
@@ -13,6 +13,7 @@ TITLES = {
     "quantiles": "Coefficients across quantiles",
     "matrix": "Coefficient matrix",
     "survival": "Survival",
+    "residuals": "Binned residuals",
     "tuning": "Cross-validation",
     "convergence": "Convergence",
 }
@@ -24,6 +25,8 @@ def figures(result: Result) -> dict[str, Spec]:
     """Every plot that suits the result, by its name in TITLES."""
     several = len(result.estimates) > 1
     specs = {n: _DRAW[n](result) for n in result.structure.plots if several or n != "quantiles"}
+    if any(estimate.binned for estimate in result.estimates):
+        specs["residuals"] = residuals(result)
     if any(estimate.tuning for estimate in result.estimates):
         specs["tuning"] = tuning(result)
     if any(round.progress for round in result.rounds):

@@ -1,4 +1,4 @@
-"""How the fit came about: the choice of alpha, and the rounds."""
+"""How the fit came about, and how well it suits its rows."""
 
 import math
 from collections.abc import Sequence
@@ -28,6 +28,20 @@ def tuning(result: Result) -> Spec:
         xaxis=axis("alpha (dotted: the one chosen)", type="log", tickformat=".2~g", tickvals=ticks),
         yaxis=axis("Loss above the lowest ± standard error"),
     )
+
+
+def residuals(result: Result) -> Spec:
+    """If the model is right, about 19 bars in 20 reach zero."""
+    data = []
+    for estimate, color, name in style.coloured(result):
+        if bins := estimate.binned:
+            bars = {"array": (2 * bins.errors).tolist(), "width": 0, "thickness": 1, "color": color}
+            points = {"x": bins.fitted.tolist(), "y": bins.residuals.tolist(), "error_y": bars}
+            sizes = [f"{rows:,} rows" for rows in bins.rows]
+            data.append(style.series(color, name) | points | {"mode": "markers", "text": sizes})
+    kind = "score" if result.family.robust or result.family.dispersed else "residual"
+    yaxis = axis(f"Mean {kind} ± 2 standard errors", rangemode="tozero")
+    return style.figure(data, 320, xaxis=axis("Fitted value", zeroline=False), yaxis=yaxis)
 
 
 def convergence(rounds: Sequence[Round], penalised: bool = True) -> Spec:

@@ -41,7 +41,13 @@ def _settings(form: FormData, needs_model: bool) -> dict[str, Any]:
     if kind == "huber" and parser.is_surv(text(form, "formula")):  # ticked from the start
         kind = ""
     family = FAMILIES.get(kind)
-    names = [*_PLAIN, "max_rounds", "covariance", *(family.own_keys() if family else ())]
+    names = [
+        *_PLAIN,
+        "max_rounds",
+        "covariance",
+        "residual_bins",
+        *(family.own_keys() if family else ()),
+    ]
     settings: dict[str, Any] = {name: text(form, name) for name in names if text(form, name)}
     if kind:
         settings[family.key if family else "loss"] = kind
