@@ -38,7 +38,7 @@ class Run:
     @property
     def facts(self) -> Facts:
         """With which any site answers Open."""
-        clustered = self.opened.patients is not None
+        clustered = self.opened.patients is not None or self.opened.groups is not None
         return {"shape": list(self.opened.shape), "version": self.version, "clustered": clustered}
 
 

@@ -9,13 +9,23 @@ from numpy.typing import ArrayLike
 from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import DataError
 from fedfit_common.labels import listing
-from fedfit_common.schema import Array
+from fedfit_common.schema import Array, Indices
 
 
-def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Arrays]:
+def split(
+    x: Array, y: Array, sites: ArrayLike | None, weights: ArrayLike | None = None
+) -> dict[str, Arrays]:
     """A site whose rows lie together gets a view of them, and any other a copy."""
+    w = None if weights is None else _relative(weights, y)
+
+    def arrays(rows: Indices) -> Arrays:
+        rows = rows if w is None else rows[w[rows] > 0]
+        together = len(rows) and rows[-1] - rows[0] < len(rows)
+        part = slice(rows[0], rows[-1] + 1) if together else rows
+        return Arrays(x[part], y[part], weights=None if w is None else w[part])
+
     if sites is None:
-        return {"pooled": Arrays(x, y)}
+        return {"pooled": Arrays(x, y) if w is None else arrays(np.arange(len(y)))}
     labels = np.asarray(sites, dtype=object if isinstance(sites, list | tuple) else None)
     if labels.shape != y.shape[:1]:
         raise DataError(
@@ -29,9 +39,20 @@ def split(x: Array, y: Array, sites: ArrayLike | None) -> dict[str, Arrays]:
     for name, rows in zip(map(str, names), groups, strict=True):
         if name in data:
             raise DataError(f"sites has the label {name} both as text and as a number")
-        part = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
-        data[name] = Arrays(x[part], y[part])
-    return data
+        data[name] = arrays(rows)
+    return {name: part for name, part in data.items() if len(part.x)}
+
+
+def _relative(weights: ArrayLike, y: Array) -> Array:
+    """So that those above zero have a mean of 1."""
+    w = np.asarray(weights, np.float64)
+    if w.shape != y.shape:
+        raise DataError(
+            f"sample_weight has shape {w.shape}; it needs one for each of {len(y)} rows"
+        )
+    if not (np.isfinite(w).all() and w.min() >= 0 and w.any()):
+        raise DataError("sample_weight must be finite and not negative, and not every weight zero")
+    return np.asarray(w / w[w > 0].mean())
 
 
 def require_numbers(x: object) -> None:

@@ -1,7 +1,7 @@
 """What the estimators share. They differ only in their settings."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,11 +26,19 @@ from fedfit_server.results.summary import Summary
 Alpha = float | Literal["auto", "cv"]
 
 
+class Weighting(TypedDict, total=False):
+    """scikit-learn takes a parameter named in `fit` to promise that a weight counts repeats of a
+    row. Sampling weights do not: ten times the weights are not ten times the evidence."""
+
+    sample_weight: ArrayLike | None
+
+
 @dataclass(repr=False, eq=False, kw_only=True)
 class Estimator(BaseEstimator):  # type: ignore[misc]
     _fixed: ClassVar[dict[str, str]] = {}
     """The study's settings that are not parameters."""
     _matrices: ClassVar[bool] = False
+    __metadata_request__fit = {"sample_weight": None}
     alphas: ClassVar[None] = None
     """Its presence tells scikit-learn's checks that alpha chooses itself and is not to be set."""
 
@@ -43,12 +51,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     standardize: bool = True
     standard_errors: bool | None = None
     covariance: Literal["robust", "model"] = "robust"
+    cluster: Literal["site"] | None = None
     seed: int = 0
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, *labels: ArrayLike, sites: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *labels: ArrayLike,
+        sites: ArrayLike | None = None,
+        **weighting: Unpack[Weighting],
     ) -> Self:
-        """`sites` gives each row's site; without it the rows are pooled.
+        """`sites` gives each row's site; without it the rows are pooled. `sample_weight` gives
+        sampling weights.
 
         X is not copied if it holds float64 and each site's rows lie together.
         """
@@ -57,10 +72,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if infer_dtype(np.ravel(sites)) != "string":
                 raise StudyError(
                     "the third argument could be weights or site labels. Give labels as "
-                    "sites=...; these estimators take no sample_weight"
+                    "sites=..., and weights as sample_weight=..."
                 )
+        if unknown := weighting.keys() - {"sample_weight"}:
+            raise TypeError(f"fit() got an unexpected keyword argument {unknown.pop()!r}")
+        if (weights := weighting.get("sample_weight")) is not None and self.method != "newton":
+            raise StudyError('sample_weight needs method = "newton"')
         x, response = self._validated(X, y)
-        return self._fit(arrays.split(x, self._numbers(response), sites))
+        return self._fit(arrays.split(x, self._numbers(response), sites, weights))
 
     def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, np.ndarray]:
         arrays.require_numbers(X)

@@ -85,6 +85,32 @@ def few_clusters(count, rng, model):
     return [Visits(x, y, visits=30)], [1, 2]
 
 
+def few_sites(count, rng, model):
+    """Hospitals of 20 to 200 patients, with their own intercepts and slopes. The first column
+    is the hospital's own."""
+    sites = []
+    for site, rows in enumerate(rng.permutation(np.geomspace(20, 200, count).astype(int))):
+        x = np.column_stack([np.full(rows, site % 2), rng.normal() + rng.normal(size=rows)])
+        y = x @ [1, 2 + 0.2 * rng.normal()] + 0.5 * rng.normal() + rng.normal(size=rows)
+        sites.append(Arrays(x, y))
+    return sites, [1, 2]
+
+
+def oversampled(rows, rng, model):
+    """In one group, rows with high errors are likelier to be drawn, which biases a plain fit."""
+    x, errors = (
+        np.column_stack([rng.random(rows) < 0.4, rng.normal(size=rows)]),
+        rng.normal(size=rows),
+    )
+    chance = special.expit(x[:, 0] * errors.clip(-1.5, 1.5) + x[:, 1].clip(-1, 1) - 1)
+    drawn = rng.random(rows) < chance
+    weights = 1 / chance[drawn]
+    return [Arrays(x[drawn], (x @ [1, 2] + errors)[drawn], weights=weights / weights.mean())], [
+        1,
+        2,
+    ]
+
+
 SETTINGS = {
     "normal, 200 rows": partial(two_groups, stats.norm(), 1, 200),
     "t(3), 1,000 rows": partial(two_groups, stats.t(3), 1, 1000),
@@ -106,6 +132,11 @@ SETTINGS = {
     "5 clusters": partial(few_clusters, 5),
     "10 clusters": partial(few_clusters, 10),
     "20 clusters": partial(few_clusters, 20),
+    "5 sites as clusters": partial(few_sites, 5),
+    "10 sites as clusters": partial(few_sites, 10),
+    "20 sites as clusters": partial(few_sites, 20),
+    "weighted, 300 rows": partial(oversampled, 1000),
+    "weighted, 3,000 rows": partial(oversampled, 10_000),
 }
 
 
@@ -172,7 +203,8 @@ def coverage(setting, model, repeats, seed=0):
     hits, sample = np.empty((repeats, 2)), SETTINGS.get(setting) or PAIRED[setting][1]
     for repeat in range(repeats):
         sites, truth = sample(np.random.default_rng([seed, repeat]), model)
-        result = fit_local(Study(**model), {str(i): site for i, site in enumerate(sites)})
+        study = Study(**model, cluster="site" if "sites as clusters" in setting else None)
+        result = fit_local(study, {str(i): site for i, site in enumerate(sites)})
         [estimate] = result.estimates
         for index, row in enumerate(coefficients(result, estimate)[-2:]):
             if row.lower is None:

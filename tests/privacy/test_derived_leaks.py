@@ -1,4 +1,4 @@
-"""What derived columns, knots and binned residuals could tell of one patient."""
+"""What derived columns, knots, binned residuals, weights and clusters could tell of a patient."""
 
 import numpy as np
 import pandas as pd
@@ -113,3 +113,60 @@ def test_two_events_in_a_bin_are_withheld(settings):
     [sums] = bins_of_age(f"I(cost > {below[1:].mean()}) ~ age", Binomial(), (50,), **settings)
     events = sums["residuals"][0] + sums["rows"][0]  # each is expected for certain
     assert (round(events) == 2) == (settings is OFF) != sums["withheld"][0].any()
+
+
+def weighted(few, small=1e-9):
+    """In the North ward, all the weight is on the first few patients."""
+    north = STAYS.ward == "North"
+    return STAYS.assign(w=np.where(north & (north.cumsum() > few), small, 1.0))
+
+
+@pytest.mark.parametrize("few", [1, 2])
+@pytest.mark.parametrize("small", [0, 1e-9])
+def test_weights_cannot_narrow_a_level_to_a_few_patients(few, small):
+    frame = weighted(few, small)
+    [estimate] = fitted(links(frame, **OFF), "cost ~ ward", weights="w").estimates
+    costs = frame.cost[frame.ward == "North"][:few]
+    assert estimate.intercept + estimate.coef[0] == pytest.approx(costs.mean())
+    with pytest.raises(Refused):
+        fitted(links(frame[::2], frame[1::2]), "cost ~ ward", weights="w")
+
+
+@pytest.mark.parametrize("settings", [OFF, {}])
+def test_two_weightings_that_differ_in_one_patient_do_not_give_that_patient(settings):
+    frame = STAYS.assign(v=np.random.default_rng(0).uniform(1, 3, 300))
+    frame = frame.assign(w=frame.v + (frame.index == 7))
+    sites = links(frame[::2], frame[1::2], **settings)
+    one, other = (
+        fitted(sites, "cost ~ 1", weights=w).estimates[0].intercept * frame[w].sum() for w in "vw"
+    )
+    assert (abs(other - one - 2757.31) < 10) == (settings is OFF)
+
+
+def site_totals(*frames, **settings):
+    """Σ s² over the sites' totals s of the residuals, from the clustered variance of the mean."""
+    result = fitted(links(*frames, **settings), "cost ~ 1", cluster="site")
+    [estimate] = result.estimates
+    clusters = estimate.inference.clusters
+    variance = estimate.inference.covariance.item() * (clusters - 1) / clusters
+    return variance * result.rows**2, estimate.intercept
+
+
+@pytest.mark.parametrize("settings", [OFF, {}])
+def test_the_totals_of_two_tiny_sites_cannot_be_told_apart(settings):
+    """The large sites can be studied alone, and the mean gives the sum of the other two."""
+    large, tiny = [STAYS[4:][i::4] for i in range(4)], [STAYS[:2], STAYS[2:4]]
+    squares, mean = site_totals(*large, *tiny, **settings)
+    known = np.array([(frame.cost - mean).sum() for frame in large])
+    gap = np.sqrt(max(2 * (squares - known @ known) - known.sum() ** 2, 0))
+    truth = abs(tiny[0].cost.sum() - tiny[1].cost.sum())
+    assert gap == pytest.approx(truth if settings is OFF else 0, abs=0.1) and truth > 100
+
+
+def test_a_few_clusters_do_not_give_a_small_ones_total():
+    with pytest.raises(Refused, match="too few clusters"):
+        site_totals(STAYS[:1], STAYS[1:150], STAYS[150:])
+    frame = STAYS.assign(unit=np.where(STAYS.ward == "North", 0, 1 + STAYS.index % 5))
+    frame.loc[frame.index[frame.ward == "North"][0], "unit"] = 1
+    with pytest.raises(Refused, match=r"'ward\[T.North\]' lies in too few clusters"):
+        fitted(links(frame), "cost ~ ward", cluster="unit")

@@ -67,6 +67,7 @@ class _Teller:
         means = self.study.fills_gaps and self.study.has_model and self.agreed
         names = {"dropped": ("dropped", 0), "dropped_withheld": ("dropped", 3)}
         names |= {"present": ("numbers", 0), "total": ("numbers", 1)} if means else {}
+        names |= {"weighed": ("weights", 0), "weight": ("weights", 1)} if self.study.weights else {}
         figures = partial(self._surveyed, variables if means else [])
         return self._tabulation(figures, names, facts.model_dump(mode="json"))
 
@@ -75,6 +76,12 @@ class _Teller:
         if self.study.matrix:  # each observation counts once
             lost &= np.isin(np.arange(len(lost)), np.unique(self.cohort.observations, True)[1])
         yield Figure("dropped", "dropped rows", lost)
+        if (
+            weights := self.cohort.weights
+        ) is not None:  # the design refuses those that are left out
+            yield Figure(
+                "weights", "weights", self.usable & (weights > 0) & (weights < 1e150), weights
+            )
         types = self.cohort.selection.types
         filled = [c for c in variables if c in self.roles.fillable and types[c].kind == "number"]
         columns = self._columns(filled, {})

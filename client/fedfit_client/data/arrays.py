@@ -31,6 +31,8 @@ class Arrays:
     """For formulas, sites and patients. Its row numbers are places in x and y."""
     follow_up: Array | None = None
     """If y is a status: each row's start, if any, its stop, and its stratum's code."""
+    weights: Array | None = None
+    """Positive, with a mean of 1 over all sites."""
 
     def catalogue(self) -> dict[str, Kind]:
         return self.columns.catalogue() if self.columns else {}
@@ -67,8 +69,17 @@ class Arrays:
                 raise DataError("only some columns of X may be used, so the study needs a formula")
             ids, patients = self.columns.members(study)
             x, y = (x, y) if len(ids) == len(x) else (x[ids], y[ids])
-        seed = study.seed_at(site)
-        return Design.of(x, y, ids=ids, patients=patients, holdout=study.holdout, seed=seed)
+        seed, groups = study.seed_at(site), np.zeros(len(y), np.int64) if study.cluster else None
+        return Design.of(
+            x,
+            y,
+            ids=ids,
+            patients=patients,
+            groups=groups,
+            weights=self.weights,
+            holdout=study.holdout,
+            seed=seed,
+        )
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:
         if plan.study.has_model:

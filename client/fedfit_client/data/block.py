@@ -13,7 +13,7 @@ FARTHEST = 1e150
 
 
 class Block:
-    """Covariates x (n, d) and responses y (n,); any offsets of the linear predictor; and, where
+    """Covariates x (n, d) and responses y (n,); any offsets and sampling weights; and, where
     rows share patients or the study's groups, a code for each.
 
     x is neither copied nor changed, unless a column lies so far from zero that sums of its
@@ -28,12 +28,13 @@ class Block:
         offsets: Array | None = None,
         owned: bool = False,
         groups: Indices | None = None,
+        weights: Array | None = None,
     ) -> None:
         self.largest = float(np.abs(y).max(initial=0))
         # Far beyond any fit, yet clear of overflow.
         self.y = y.clip(-FARTHEST, FARTHEST) if self.largest > FARTHEST else y
         self.patients, self.groups = patients, groups
-        self.offsets = offsets
+        self.offsets, self.weights = offsets, weights
         self.origin = np.zeros(x.shape[1])
         self.vectors = Memo(min(1 + x.shape[1] // 8, 16))  # within an eighth of the size of x
         self.totals = Memo(16)
@@ -58,8 +59,19 @@ class Block:
         sample, rows = copy.copy(self), slice(None, None, every)
         sample.x, sample.y, sample.patients = self.x[rows], self.y[rows], None
         sample.offsets = None if self.offsets is None else self.offsets[rows]
+        sample.weights = None if self.weights is None else self.weights[rows]
         sample.vectors, sample.totals = Memo(1), Memo(1)
         return sample
+
+    def weigh(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
+
+    def moments(self, shift: Array) -> tuple[Array, Array]:
+        """The weighted sums of x − shift and of its squares."""
+        x, w, count, sums, squares = self.x, self.weights, len(self.y), self.sums, self.squares
+        if w is not None:
+            count, sums, squares = w.sum(), w @ x, np.einsum("i,ij,ij->j", w, x, x)
+        return sums - count * shift, squares - shift * (2 * sums - count * shift)
 
     def shift(self, center: Array | None) -> Array:
         """What to subtract from `x` to centre it."""

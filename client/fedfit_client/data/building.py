@@ -25,12 +25,11 @@ def build(table: Table, plan: Plan, site: str) -> Design:
     ids, patients = chosen.members(chosen.usable)
     rows = ids if chosen.observations is chosen.ids else chosen.ids[chosen.usable]
     groups = None if chosen.groups is None else chosen.groups[chosen.usable]
+    weights = None if chosen.weights is None else chosen.weights[chosen.usable] / plan.mean_weight
     del chosen  # its vectors are as long as the design
 
     order, kept = arrange(ids, patients, study.holdout, study.seed_at(site), groups)
-    patients, groups = (None if codes is None else codes[order] for codes in (patients, groups))
-    members = Members(ids[order], patients, kept, groups)
-    coder = Coder(plan, site)
+    members, coder = Members(ids, patients, kept, groups, weights).take(order), Coder(plan, site)
     design = layout_of(study).design(table, selection, coder, rows, members)
     if study.timed:
         design = timed(design, *coder.follow_up(table.chunks(selection), design.ids))

@@ -14,7 +14,7 @@ from fedfit_client.data.design import distinct
 from fedfit_client.data.layouts import layout_of
 from fedfit_client.data.table import Table
 from fedfit_common.labels import ordered
-from fedfit_common.schema import Indices
+from fedfit_common.schema import Array, Indices
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import MAX_LEVELS
 
@@ -36,6 +36,7 @@ class Cohort:
     census: Census
     groups: Indices | None
     """A hash of the label in the study's grouping column."""
+    weights: Array | None
 
     @property
     def lost(self) -> np.ndarray:
@@ -93,7 +94,10 @@ def select(table: Table, study: Study, rest: tuple[str, ...]) -> Cohort:
     if role.outcome is not None:
         roles.require_binary(table, role.outcome, named[role.outcome])
     ids, patients, groups = vectors["ids"], vectors.get("patients"), vectors.get("groups")
-    return Cohort(selection, ids, usable, observations, patients, named, gaps, census, groups)
+    weights = vectors.get("weights")
+    return Cohort(
+        selection, ids, usable, observations, patients, named, gaps, census, groups, weights
+    )
 
 
 def _piece(
@@ -110,6 +114,9 @@ def _piece(
         vectors["patients"] = chunk.codes(PATIENT)
     if (group := study.group) is not None:  # the whole site has no column, and so one code
         vectors["groups"] = chunk.codes(*filter(None, [group]))
+    if study.weights:
+        vectors["weights"] = chunk.numbers(study.weights)
+        vectors["usable"] &= vectors["weights"] != 0
     placed = layout_of(study).locate(chunk, vectors)
     levels = {}
     for factor in factors:

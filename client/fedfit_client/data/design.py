@@ -9,6 +9,7 @@ import numpy as np
 
 from fedfit_client.data.block import Block
 from fedfit_client.release import Release, combine
+from fedfit_common.errors import DataError
 from fedfit_common.schema import Array, Indices
 
 # Blocks bound the temporaries of a sum, and let its second pass over x find x in the cache.
@@ -32,14 +33,25 @@ class MemoryBlocks:
         offsets: Array | None = None,
         owned: bool = False,
         groups: Indices | None = None,
+        weights: Array | None = None,
     ) -> None:
+        if weights is not None and not ((weights > 0) & (weights < np.inf)).all():
+            raise DataError("a weight is negative or infinite; leave such rows out with `where`")
         rows = min(BLOCK_ROWS, max(BLOCK_CELLS // max(x.shape[1], 1), 64))
         cuts = np.arange(rows, len(y), rows)
         if (codes := patients if groups is None else groups) is not None:  # never cut in two
             cuts = np.setdiff1d(np.searchsorted(codes, codes[cuts]), 0)
         parts = map(slice, [0, *cuts], [*cuts, len(y)], strict=True)
         self.blocks = [
-            Block(x[p], y[p], _some(patients, p), _some(offsets, p), owned, _some(groups, p))
+            Block(
+                x[p],
+                y[p],
+                some(patients, p),
+                some(offsets, p),
+                owned,
+                some(groups, p),
+                some(weights, p),
+            )
             for p in parts
         ]
 
@@ -58,6 +70,8 @@ class Design:
     held_out: Design | None = None
     groups: Indices | None = None
     """For each row, a code for its group, if the study has groups. The codes ascend."""
+    weights: Array | None = None
+    """Sampling weights, whose mean over all sites is 1."""
 
     @property
     def width(self) -> int:
@@ -76,11 +90,12 @@ class Design:
     def block(self, rows: Indices) -> Block:
         """A copy of these rows, which ascend."""
         parts = [
-            [part[rows[(some.start <= rows) & (rows < some.stop)] - some.start] for part in piece]
-            for some, *piece in self.pieces()
+            [part[rows[(span.start <= rows) & (rows < span.stop)] - span.start] for part in piece]
+            for span, *piece in self.pieces()
         ]
         x, y, offsets = map(np.concatenate, zip(*parts, strict=True))
-        return Block(x, y, _some(self.patients, rows), offsets)
+        groups, weights = some(self.groups, rows), some(self.weights, rows)
+        return Block(x, y, some(self.patients, rows), offsets, False, groups, weights)
 
     @classmethod
     def of(
@@ -90,13 +105,16 @@ class Design:
         *,
         ids: Indices | None = None,
         patients: Indices | None = None,
+        groups: Indices | None = None,
+        weights: Array | None = None,
         holdout: float = 0,
         seed: int = 0,
     ) -> Design:
         """From x of shape (n, d) or (n, p, q). Rows are held out at random, by patient."""
         ids = np.arange(len(y)) if ids is None else ids
-        rows, kept = arrange(ids, patients, holdout, seed)
-        return cls.arranged(x[rows], y[rows], ids[rows], _some(patients, rows), kept)
+        rows, kept = arrange(ids, patients, holdout, seed, groups)
+        patients, groups, weights = (some(vector, rows) for vector in (patients, groups, weights))
+        return cls.arranged(x[rows], y[rows], ids[rows], patients, kept, groups, weights)
 
     @classmethod
     def arranged(
@@ -107,6 +125,7 @@ class Design:
         patients: Indices | None,
         kept: int | None,
         groups: Indices | None = None,
+        weights: Array | None = None,
         offsets: Array | None = None,
         owned: bool = False,
     ) -> Design:
@@ -114,12 +133,10 @@ class Design:
         shape, x = x.shape[1:], x.reshape(len(y), math.prod(x.shape[1:]))
 
         def blocks(rows: slice) -> Blocks:
-            codes = _some(patients, rows)
-            return MemoryBlocks(
-                x[rows], y[rows], codes, _some(offsets, rows), owned, _some(groups, rows)
-            )
+            codes, shifts, *rest = (some(v, rows) for v in (patients, offsets, groups, weights))
+            return MemoryBlocks(x[rows], y[rows], codes, shifts, owned, *rest)
 
-        return cls.over(blocks, shape, ids, patients, kept, groups)
+        return cls.over(blocks, shape, ids, patients, kept, groups, weights)
 
     @classmethod
     def over(
@@ -130,12 +147,13 @@ class Design:
         patients: Indices | None,
         kept: int | None,
         groups: Indices | None = None,
+        weights: Array | None = None,
     ) -> Design:
         """The first `kept` rows, and the others as held out. None holds none out."""
 
         def part(rows: slice, held_out: Design | None = None) -> Design:
-            codes = _some(patients, rows)
-            return cls(blocks(rows), shape, ids[rows], codes, held_out, _some(groups, rows))
+            codes, *rest = (some(vector, rows) for vector in (patients, groups, weights))
+            return cls(blocks(rows), shape, ids[rows], codes, held_out, *rest)
 
         return part(slice(kept), None if kept is None else part(slice(kept, None)))
 
@@ -146,7 +164,7 @@ def _contents(block: Block) -> Release:
     return Release(weights={"x": x.T, "y": block.y, "offsets": offsets})
 
 
-def _some(vector: np.ndarray | None, rows: Indices | slice) -> np.ndarray | None:
+def some(vector: np.ndarray | None, rows: Indices | slice) -> np.ndarray | None:
     return None if vector is None else vector[rows]
 
 

@@ -22,8 +22,14 @@ def rest(table: Table, study: Study) -> tuple[str, ...]:
     for name in formula.named:
         for key in names.keys() & table.find(name):
             names[key] = name
-    taken = {*formula.response.columns, *formula.factors, study.group}
+    taken = {*formula.response.columns, *formula.factors}
     taken |= {column for time in formula.times for column in time.columns}
+    taken |= {
+        names[key]
+        for c in (study.weights, study.group)
+        if c
+        for key in names.keys() & table.find(c)
+    }
     offered = tuple(name for name in names.values() if name not in taken)
     used = set(study.variables(offered))
     return tuple(name for name in offered if name in used)
@@ -78,6 +84,7 @@ def check(table: Table, selection: Selection, study: Study, rest: tuple[str, ...
         free = {*roles.factors, *roles.compared, *numbers}
         require(table, selection, (c for c in roles.variables if c in numbers), ["number"])
         require(table, selection, (c for c in roles.variables if c not in free), ["number", "text"])
+        require(table, selection, roles.weights, ["number"])
         require(table, selection, roles.factors, ["number", "text", "date", "mixed"])
         keys = [selection.keys[column] for column in roles.variables]
         if keys[0] in keys[1:]:

@@ -102,6 +102,8 @@ class RowSums[Q: BaseModel](Statistic[Q]):
         shift = block.shift(self.center)
         with np.errstate(all="ignore"):
             terms = self.terms(block, shift)
+            for term in terms.values() if block.weights is not None else ():
+                term.weights = block.weigh(term.weights) if term.sampled else term.weights
             sums = {name: term.over(block, shift) for name, term in terms.items()}
         judged = {name: term for name, term in terms.items() if disclose and term.judged}
         weights = {name: term.weights for name, term in judged.items()}

@@ -40,7 +40,7 @@ class BinnedResiduals(Tabulated[Bins]):
                 yield Figure("fitted", "fitted values", rows := places == place, eta)
                 if not edges:
                     continue
-                if loss.binary:  # the same total, in a form that shows the guards a few events
+                if loss.binary and design.weights is None:  # the guards then see a few events
                     expected = float(loss.mean(eta[rows]).sum() / max(rows.sum(), 1))
                     yield Figure("residuals", "residuals", rows, y, expected)
                 else:
@@ -51,4 +51,5 @@ class BinnedResiduals(Tabulated[Bins]):
     def _by_row(self, block: Block) -> Release:
         at = self.question.at
         eta = block.predictor(at, block.shift(self.center))
-        return Release(weights={"eta": eta, "y": block.y, "scores": at.loss.score(block.y, eta)})
+        scores = block.weigh(at.loss.score(block.y, eta))
+        return Release(weights={"eta": eta, "y": block.y, "scores": scores})

@@ -23,4 +23,7 @@ class ErrorSums(RowSums[Errors]):
         at = self.question.at
         errors = at.loss.errors(block.y, block.predictor(at, shift))
         wanted = {name: Total(w) for name, w in errors.items() if name not in self.question.omit}
-        return {"rows": Total(np.ones(len(block.y))), **wanted}
+        ones = np.ones(len(block.y))
+        if block.weights is not None:
+            wanted["count"] = Total(ones, sampled=False)
+        return {"rows": Total(ones), **wanted}

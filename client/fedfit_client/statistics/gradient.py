@@ -44,7 +44,7 @@ class GradientSums(RowSums[Gradient]):
 
                 def compute() -> float:
                     at = known or (block.predictor(point, shift), score_at(point))
-                    return float(kept(loss.value(near, *at)).sum())
+                    return float(block.weigh(kept(loss.value(near, *at))).sum())
 
                 key = loss, point.coef.tobytes(), point.intercept, shift.tobytes(), limit
                 return block.totals.get(key, compute) if keep is None else compute()

@@ -39,6 +39,8 @@ class CovarianceSums(RowSums[Covariances]):
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
         arrays = ((block.x - shift) / self.question.unit).reshape(-1, *self.shape)
         ones = np.ones(len(arrays))
+        if block.weights is not None:
+            arrays = (arrays.T * np.sqrt(block.weights)).T
 
         def along(axis: int) -> Term:
             flat = np.moveaxis(arrays, 1 + axis, -1).reshape(-1, self.shape[axis])

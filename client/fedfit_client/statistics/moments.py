@@ -24,9 +24,12 @@ class MeanSums(RowSums[Open]):
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
         self.question.plan.study.families[0].check(block.y)
         ones, size = np.ones(len(block.y)), np.abs(_response(block))
-        return {
+        terms: dict[str, Term] = {}
+        if block.weights is not None:
+            terms = {"count": Total(ones, sampled=False), "squares": Total(block.weights)}
+        return terms | {
             "rows": Total(ones),
-            "x": Special(ones, lambda _: block.sums + len(ones) * block.origin),
+            "x": Special(ones, lambda _: block.moments(shift)[0]),
             "y": Total(block.y.clip(-_LARGEST_SUMMED, _LARGEST_SUMMED), judged=False),
             "offset": Total(0 * ones if block.offsets is None else block.offsets, judged=False),
             "nonzero": Total(np.sign(size), judged=False),
@@ -40,11 +43,9 @@ class SpreadSums(RowSums[Spread]):
         low, high = self.question.within or (-np.inf, np.inf)
         inside, r = ((low <= y) & (y <= high)).astype(np.float64), y - self.question.location
         distance = np.abs(r)
-
-        squares = block.squares - shift * (2 * block.sums - len(y) * shift)
         terms: dict[str, Term] = {
             "y": Total(inside * np.sqrt(np.sqrt(np.sqrt(distance))), judged=False),
-            "x": Special(ones, lambda _: squares),
+            "x": Special(ones, lambda _: block.moments(shift)[1]),
         }
         if self.question.within:
             sums = {"rows": inside, "total": inside * y, "signs": inside * np.sign(r)}
@@ -74,4 +75,5 @@ class LatticeSums(RowSums[Lattice]):
             return bool((np.abs(y / step - np.rint(y / step)) < 1e-6).all())
 
         off = [not (divides(step, block.y[:8]) and divides(step, block.y)) for step in STEPS]
-        return {"off": Special(np.ones(len(block.y)), lambda w: w.sum() * np.array(off))}
+        ones = np.ones(len(block.y))
+        return {"off": Special(ones, lambda w: w.sum() * np.array(off), sampled=False)}

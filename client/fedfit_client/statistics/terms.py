@@ -22,6 +22,8 @@ class Term(ABC):
     """Whether the weights multiply no covariate (0), each (1), or each pair (2)."""
     judged: bool = True
     """False for a plain sum that follows from others, or that must leave whatever the responses."""
+    sampled: bool = True
+    """Whether any sampling weights are yet to multiply them."""
 
     @abstractmethod
     def over(self, block: Block, shift: Array) -> Array: ...

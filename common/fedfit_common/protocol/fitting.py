@@ -141,11 +141,11 @@ class Intercepts(DesignQuestion):
 
 
 class Scores(DesignQuestion):
-    """Sums: `scores`, the upper triangle of ss' for s = score·z added up within each patient,
-    and the number of `clusters`. Without patients each row is its own cluster.
+    """Sums: `scores`, the upper triangle of ss' for s = score·z added up within each cluster,
+    and the number of `clusters`. Without groups or patients each row is its own cluster.
 
-    With `inverse`, the upper triangle of the inverse of all sites' zz', each s is inflated by
-    its cluster's leverage, as if that cluster had been left out of the fit.
+    With `inverse`, the upper triangle of the inverse of all sites' zz', each row's score is
+    inflated by its leverage, as if that row had been left out of the fit.
     """
 
     kind: Literal["scores"] = "scores"
@@ -156,11 +156,15 @@ class Scores(DesignQuestion):
 
 class Influence(DesignQuestion):
     """Sums: `shares` of v, and `squares` of v², for each row a of `directions`. v is a cluster's
-    share of the variance of a·z, which for a single row is (a·z)²."""
+    share of the variance of a·z, which for a single row is (a·z)².
+
+    With `inverse`, as in Scores: `absorbed`, of the part of v that a cluster's rows have in common
+    times the leverage of their mean."""
 
     kind: Literal["influence"] = "influence"
     columns: Indices | None = None
     directions: Array
+    inverse: Array | None = None
 
 
 class Lattice(DesignQuestion):

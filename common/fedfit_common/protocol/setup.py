@@ -36,6 +36,7 @@ class TableQuestion(Schema):
 class Survey(TableQuestion):
     """Facts: see `Surveyed`. Sums: `dropped`, the incomplete rows among those that meet `where`.
 
+    With weights: how many rows are `weighed`, and their total `weight`.
     For mean filling, once the columns are known: `present` and `total` for each variable.
     """
 
@@ -93,7 +94,8 @@ class Open(Schema):
     """Build the plan's design and keep it under the request's study id.
 
     Sums: `rows`, `x` (d,), `y` and `offset`; and for the size of a typical y − offset, how many
-    are `nonzero` and the `logs` of their sizes.
+    are `nonzero` and the `logs` of their sizes. In a weighted design, every sum of every question
+    is weighted, and these are the `count` of rows and the `squares` of their weights.
 
     Facts: `shape` of one row's covariates, the data set's `version`,
     `clustered`, and `guarded` (whether a disclosure policy applies).

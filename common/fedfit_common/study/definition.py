@@ -85,6 +85,10 @@ class Study(Options):
         "`keep` also accepts sites whose labels do not overlap.",
     )
     holdout: float = Field(0, ge=0, lt=1, description="The share kept out to measure errors.")
+    weights: Column | None = Field(None, description="A column of sampling weights.")
+    cluster: Column | None = Field(
+        None, description='Of the errors: "site" or a column. By default the policy\'s id column.'
+    )
     residual_bins: int | None = Field(
         None, ge=2, le=MAX_BINS, description="Plot mean residuals in this many bins of the fit."
     )
@@ -158,11 +162,17 @@ class Study(Options):
     def _parts_agree(self) -> Self:
         if self.formula is not None and self.matrix is not None:
             raise ValueError("a study has a formula or a [matrix], not both")
+        if (self.weights or self.cluster) and (self.method != "newton" or self.matrix):
+            raise ValueError('weights and cluster need method = "newton", and no [matrix]')
+        if self.formula is None and (self.weights or self.group):
+            raise ValueError("a column of weights or clusters needs a formula")
         formula = self.terms()
         if self.has_model and self.timed != bool(formula and formula.times):
             raise ValueError('a response Surv(time, status) and family = "cox" go together')
-        if self.timed and self.holdout:
-            raise ValueError("a Cox model holds no rows out")
+        if self.timed and (self.holdout or self.weights or self.residual_bins):
+            raise ValueError("a Cox model holds no rows out, and takes no weights or residual_bins")
+        if self.random_intercept and (self.weights or self.cluster or self.residual_bins):
+            raise ValueError("a random intercept takes no weights, cluster or residual_bins")
         if self.timed or (formula and not formula.intercept):
             self.__dict__["fit_intercept"] = False  # the model is frozen only once it is valid
         if not self.uses_rest:
@@ -188,6 +198,11 @@ class Study(Options):
                 f"bounds: {listing(sorted(wrong))} is not an untransformed number in the model"
             )
 
+    def check_effects(self, structure: Structure) -> None:
+        super().check_effects(structure)
+        if self.cluster and (self.covariance != "robust" or not self.wants_errors(structure)):
+            raise StudyError("cluster needs standard errors, and the robust ones")
+
     def check_sizes(self) -> None:
         """Not a part of validation, so that a stored study with such a fault still opens."""
         formula = self.terms((".",))
@@ -209,7 +224,9 @@ class Study(Options):
             variables = [matrix.response, *matrix.columns]
             return Roles.of_matrix(variables, matrix.rows, matrix.observation)
         formula = self.terms(rest)
-        return Roles.of_formula(formula, self.outcome, self.group) if formula else Roles(rest)
+        if formula is None:
+            return Roles(rest)
+        return Roles.of_formula(formula, self.outcome, self.group, self.weights)
 
     def variables(self, rest: tuple[str, ...] = ()) -> list[str]:
         """The columns whose values enter the model, the response first."""
@@ -269,7 +286,14 @@ class Study(Options):
     @property
     def group(self) -> str | None:
         """The column whose labels group the rows, or `SITE.column` if each site is one group."""
-        return random.column if (random := self.random_intercept) else None
+        if random := self.random_intercept:
+            return random.column
+        return SITE.column if self.cluster == SITE.label else self.cluster
+
+    @property
+    def cluster_unit(self) -> str:
+        """What a cluster of the errors is called."""
+        return {None: "patient", "site": "site"}.get(self.cluster, f"{self.cluster} value")
 
     @property
     def random_intercept(self) -> Grouping | None:

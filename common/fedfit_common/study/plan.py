@@ -27,6 +27,7 @@ class Plan(Schema):
         (), description="The factors in which 042 is not the level 42. Others go by the number."
     )
     fills: dict[Column, float] = Field({}, description="What gaps take, in the column's units.")
+    mean_weight: float = Field(1, gt=0, description="Sampling weights are divided by it.")
     knots: dict[str, tuple[float, ...]] = Field({}, description="Of each ns() that gives `df`.")
     sites: tuple[str, ...] = Field((), description="The levels of `site()`.")
     features: tuple[str, ...] = Field((), description="The names of a ready array's columns.")

@@ -32,14 +32,18 @@ class Roles:
     """A response that is one of two labels. It is among the factors."""
     observed: set[str] = field(default_factory=set)
     """The columns that only a fit needs, and a prediction does without."""
+    weights: Sequence[str] = ()
+    """Any column of sampling weights."""
 
     @classmethod
-    def of_formula(cls, formula: Formula, outcome: str | None, group: str | None) -> Self:
+    def of_formula(
+        cls, formula: Formula, outcome: str | None, group: str | None, weights: str | None
+    ) -> Self:
         parts, factors = formula.parts, {*formula.factors, outcome}
         variables = _columns(parts)
         transformed = [*(variable for variable in parts if variable.transformed), *formula.offsets]
         response = formula.response, *formula.times
-        unfilled = set(_columns([*response, *formula.offsets, *formula.indicators]))
+        unfilled = {*_columns([*response, *formula.offsets, *formula.indicators]), weights}
         return cls(
             variables,
             numbers={*_columns(v for v in (*response, *transformed) if not v.condition)} - factors,
@@ -50,7 +54,8 @@ class Roles:
             keys=[group] if group else [],
             conditions=[v.condition for v in parts if v.condition],
             outcome=outcome,
-            observed={*_columns(response), *filter(None, [group])}
+            weights=[weights] if weights else [],
+            observed={*_columns(response), *filter(None, [group, weights])}
             - {*_columns(parts[len(response) :])},
         )
 
@@ -62,7 +67,7 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.variables, *self.factors, *self.keys]))
+        return list(dict.fromkeys([*self.variables, *self.factors, *self.keys, *self.weights]))
 
 
 def _columns(variables: Iterable[Variable]) -> list[str]:

@@ -53,6 +53,7 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
     compared = study.roles(rest).compared
     levels = {column: found for column, found in levels.items() if column not in compared}
     spelt = tuple(c for c, found in levels.items() if _is_spelt(found, _labels(surveys, c)))
+    mean_weight = _mean_weight(study.weights, sums) if study.weights else 1
     placed = knots.place(federation, study, rest, notes)
     try:
         return Plan(
@@ -61,6 +62,7 @@ def agree(federation: Federation, study: Study, notes: list[str]) -> Plan:
             levels=levels,
             spelt=spelt,
             fills=fills,
+            mean_weight=mean_weight,
             knots=placed,
             sites=sites,
         )
@@ -284,7 +286,8 @@ def row_notes(study: Study, surveys: Surveys, sums: Sums) -> list[str]:
         minimum = max(found.minimum for found in surveys.values())
         counts.append(f"<{minimum}" + f" at each of {withheld} sites" * (withheld > 1))
     if counts:
-        notes.append(f"Incomplete {unit}s left out: {', and '.join(counts)}.")
+        zeros = " and those of weight 0" * bool(study.weights)
+        notes.append(f"Incomplete {unit}s{zeros} left out: {', and '.join(counts)}.")
     gaps = sum((Counter(found.gaps) for found in surveys.values()), Counter[str]())
     if gaps and not study.matrix:
         most = ", ".join(f"{column} ({count:,})" for column, count in gaps.most_common(8))
@@ -306,6 +309,12 @@ def _check_matrix_rows(
                 f"site {site}: no row has {column!r} at {listing(absent)}, so none of its "
                 'observations is complete. Narrow the rows with `where`, or set missing = "mean"'
             )
+
+
+def _mean_weight(column: str, sums: Sums) -> float:
+    if sums["weighed"][0] < 0.5 or sums["weight"][0] <= 0:
+        raise DataError(f"too few rows have a positive weight in {column!r}, or too few stand out")
+    return float(sums["weight"][0] / sums["weighed"][0])
 
 
 def _means(study: Study, rest: tuple[str, ...], sums: Sums, factors: set[str]) -> dict[str, float]:

@@ -37,9 +37,9 @@ def score(
 
 
 def _means(sums: Sums) -> HeldOut | None:
-    if not (rows := round(float(sums["rows"]))):
+    if not (rows := round(float(sums.get("count", sums["rows"])))):
         return None
-    means = {name: float(total) / rows for name, total in sums.items()}
+    means = {name: float(total / sums["rows"]) for name, total in sums.items()}
     rmse = means["squared"] ** 0.5 if "squared" in means else None
     return HeldOut(
         rows=rows,

@@ -32,6 +32,7 @@ def residual_scale(spread: float, asked: float) -> float:
 def alpha(problem: Problem, score2: float, rows: int) -> float:
     """Just above the largest gradient that noise alone gives, for scores of this mean square."""
     variance = problem.variance[problem.free[1:]]
+    score2 *= problem.design_effect or 1
     noise = math.sqrt(score2 * float(variance.mean() if len(variance) else 1) / rows)
     if problem.penalty == "nuclear":
         return noise * sum(map(math.sqrt, problem.structure.shape))

@@ -48,6 +48,10 @@ class Problem:
     """A rough, positive scale of the linear predictor."""
     facts: dict[str, Facts]
     """What each site said on opening the study."""
+    observations: int
+    """`rows` is their total weight, which differs only if some are held out."""
+    design_effect: float | None
+    """Of any sampling weights, by Kish: how many times they raise the variance of a mean."""
     covers: Sequence[float] = ()
     """The variance that guards added in each round so far, in squared standard errors."""
     every: int = 1
@@ -137,13 +141,13 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
     opened = federation.exchange([Open(plan=plan)])
     structure, sums = structure_of(_common_shape(opened.facts)), opened.sums[0]
     study.check_effects(structure)
-    rows = round(float(sums["rows"]))
+    rows = round(mass := float(sums["rows"]))
     if not rows:
         raise DataError("no site has a row that the study can use")
-    center = sums["x"] / rows * study.absorbs_constant
+    center = sums["x"] / mass * study.absorbs_constant
     location, spread, squares = _locate(federation, study, center, sums)
-    varies = squares / rows > (1e-14 * center) ** 2
-    variance, free = squares / rows * varies, np.append(study.fit_intercept, varies)
+    varies = squares / mass > (1e-14 * center) ** 2
+    variance, free = squares / mass * varies, np.append(study.fit_intercept, varies)
     penalised = study.penalty_for(structure) is not None
     if not penalised and free.sum() > rows:
         raise StudyError(
@@ -154,6 +158,8 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
     if len(center) and (study.standardize or not penalised):
         unit = structure.units(variance)
     variance /= unit**2
+    count = round(float(sums.get("count", rows)))
+    effect = count * float(sums["squares"]) / mass**2 if "squares" in sums else None
     return Problem(
         plan,
         structure,
@@ -165,6 +171,8 @@ def open_problem(federation: Federation, plan: Plan) -> Problem:
         location,
         spread,
         opened.facts,
+        count,
+        effect,
         federation.covers,
     )
 

@@ -34,7 +34,7 @@ class Inference(Schema):
     conditional: bool = False
     """Whether the columns were selected on the same data."""
     clusters: int | None = None
-    """The number of patients, where errors are clustered by patient."""
+    """Their number, where errors are clustered."""
     freedom: Array | None = None
     """Each entry's degrees of freedom."""
     steps: Array | None = None
@@ -151,6 +151,8 @@ class Result(Schema):
     """One for each quantile, in the study's order; one for other losses."""
     rounds: list[Round]
     notes: list[str] = []
+    design_effect: float | None = None
+    """Kish's, if there are sampling weights."""
     empty_cells: EmptyCells | None = None
 
     @property

@@ -93,7 +93,7 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
     tests = []
     for term, columns in result.plan.groups().items():
         used = np.isin(inference.entries - 1, columns) & (errors > 0)
-        if not used.any():
+        if not 0 < used.sum() < (inference.clusters or math.inf):  # or their covariance is singular
             continue
         # In standard errors, so that the rank does not depend on the columns' units.
         z = inference.values[used] / errors[used]
@@ -103,8 +103,9 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
         if is_normal(inference):
             p_value = special.chdtrc(df, statistic)
         else:
-            statistic /= df
-            p_value = special.fdtrc(df, min(freedom[used].min(), Inference.NORMAL), statistic)
+            clusters = inference.clusters or Inference.NORMAL  # Hotelling's T², as an F
+            statistic *= (clusters - df) / (clusters - 1) / df
+            p_value = special.fdtrc(df, min(freedom[used].min(), clusters - df), statistic)
         tests.append(JointTest(term, statistic, df, float(p_value)))
     return tests
 

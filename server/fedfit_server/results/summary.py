@@ -134,6 +134,10 @@ def _overview(result: Result) -> dict[str, str]:
     if study.where:
         facts["Where"] = "; ".join(study.where)
     facts["Observations"] = f"{result.rows:,}"
+    if effect := result.design_effect:
+        facts["Weights"] = (
+            f"{study.weights or 'given'} (effective size {result.rows / effect:,.0f})"
+        )
     more = f" and {len(sites) - MAX_SITES:,} more" * (len(sites) > MAX_SITES)
     facts["Sites"] = f"{len(sites):,} ({', '.join(sites[:MAX_SITES])}{more})"
     facts["Method"] = f"{study.method}, {count(len(result.rounds), 'round')} in all"
@@ -228,7 +232,8 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
     name = "chi2" if is_normal(inference) else "F"
     kind = "sandwich estimates, robust to unequal variances"
     if inference.clusters is not None:
-        kind = f"sandwich estimates, clustered on {count(inference.clusters, 'patient')}"
+        clusters = count(inference.clusters, result.plan.study.cluster_unit)
+        kind = f"sandwich estimates, clustered on {clusters}"
     if result.plan.study.covariance == "model":
         kind = "the classical ones, which trust the model and take rows as independent"
     if estimate.random:
@@ -243,6 +248,11 @@ def _add_inference(section: Section, result: Result, estimate: Estimate) -> None
             rows = [[*row, _statistic(inflation.get(row[0]))] for row in rows]
         section.tables.append(Table(header, rows, "Wald test of each term"))
     section.remarks.append(f"Standard errors are {kind}.")
+    if inference.clusters and inference.freedom is not None and min(inference.freedom) < 30:
+        section.remarks.append(
+            "So few clusters make them too small. Intervals and tests allow for that, with as few "
+            f"as {min(inference.freedom):.2g} degrees of freedom."
+        )
     if inference.withheld:
         section.remarks.append(f"No standard error for {inference.withheld}.")
     if inference.steps is not None:

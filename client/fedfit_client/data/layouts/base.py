@@ -8,12 +8,12 @@ import numpy as np
 from fedfit_client.data.chunk import Chunk, Selection
 from fedfit_client.data.coder import Coder
 from fedfit_client.data.dataset import NewRows
-from fedfit_client.data.design import Design
+from fedfit_client.data.design import Design, some
 from fedfit_client.data.table import Table
-from fedfit_common.schema import Indices
+from fedfit_common.schema import Array, Indices
 
 type Vectors = dict[str, np.ndarray]
-"""For each row: its number in `ids`, whether it is `usable`, and any `patients` and `groups`."""
+"""For each row: its number in `ids`, whether it is `usable`, and any of Members' others."""
 
 
 class Members(NamedTuple):
@@ -23,6 +23,11 @@ class Members(NamedTuple):
     patients: Indices | None
     kept: int | None
     groups: Indices | None
+    weights: Array | None
+
+    def take(self, order: Indices | slice) -> Members:
+        patients, groups = some(self.patients, order), some(self.groups, order)
+        return Members(self.ids[order], patients, self.kept, groups, some(self.weights, order))
 
 
 class Layout(Protocol):

@@ -14,34 +14,31 @@ from fedfit_client.data.design import Blocks, Design, MemoryBlocks
 from fedfit_client.data.layouts.base import Members
 from fedfit_client.release import Release, combine
 from fedfit_common.errors import DataError
-from fedfit_common.schema import Indices
 
 
 def design_on(
     cluster: Cluster, parts: Sequence[Part], selection: Selection, coder: Coder, members: Members
 ) -> Design:
     """The workers keep each part's blocks, and rebuild those that a lost worker held."""
-    ids, patients, kept, groups = members
+    ids, patients, kept, groups, _ = members
     part = np.searchsorted([part.first for part in parts], ids, "right") - 1
     for name, codes in ("patient", patients), ("group", groups):
         if codes is not None and ((np.diff(codes) == 0) & (np.diff(part) != 0)).any():
             raise DataError(f"on a cluster, all rows of a {name} must be in one Parquet row group")
     held = np.arange(len(ids)) >= (len(ids) if kept is None else kept)
     order = np.lexsort((part, held))
-    part, ids = part[order], ids[order]
-    patients, groups = (None if codes is None else codes[order] for codes in (patients, groups))
+    part, members = part[order], members.take(order)
 
     def blocks(rows: slice) -> Blocks:
         index = np.arange(len(ids))[rows]
         futures = []
         for some in np.split(index, np.flatnonzero(np.diff(part[index])) + 1):
             source = [parts[part[row]] for row in some[:1]]
-            codes = (None if each is None else each[some] for each in (patients, groups))
-            task = partial(_build, source, selection, coder, ids[some], *codes)
+            task = partial(_build, source, selection, coder, members.take(some))
             futures.append(cluster.submit(task))
         return ClusterBlocks(cluster, futures)
 
-    return Design.over(blocks, (coder.width,), ids, patients, kept, groups)
+    return Design.over(blocks, (coder.width,), *members)
 
 
 class ClusterBlocks:
@@ -58,18 +55,12 @@ class _SizedBlocks(MemoryBlocks):
         return sum(block.x.nbytes + block.y.nbytes for block in self.blocks)
 
 
-def _build(
-    parts: list[Part],
-    selection: Selection,
-    coder: Coder,
-    ids: Indices,
-    patients: Indices | None,
-    groups: Indices | None,
-) -> MemoryBlocks:
+def _build(parts: list[Part], selection: Selection, coder: Coder, members: Members) -> MemoryBlocks:
+    ids, patients, _, groups, weights = members
     x, y = np.empty((len(ids), coder.width)), np.empty(len(ids))
     offsets = np.empty(len(ids)) if coder.has_offsets else None
     coder.write((chunk for part in parts for chunk in selection.chunks(part)), ids, x, y, offsets)
-    return _SizedBlocks(x, y, patients, offsets, owned=True, groups=groups)
+    return _SizedBlocks(x, y, patients, offsets, True, groups, weights)
 
 
 def _total(function: Callable[[Block], Release], blocks: MemoryBlocks) -> Release:

@@ -63,7 +63,8 @@ class Answer:
             for index, (name, weighting) in enumerate(self._weightings.items())
         }
         products = [name for name, degree in self._degrees.items() if degree == 2]
-        if not (opening.cover or (products and opening.curvature) or any(partners.values())):
+        everywhere = opening.cover + opening.strays * statistic.by_cluster
+        if not (everywhere or (products and opening.curvature) or any(partners.values())):
             return Release(sums)
         if classes := self._classes:
             sums = statistic.answer(classes.disguised(opening.cover, partners), False).sums
@@ -78,7 +79,7 @@ class Answer:
                 "this site's own fit would single out a patient. Use the default method, or ask "
                 "the steward to approve the study exactly",
             )
-        for names, cover in ((sums, opening.cover), (products, opening.curvature)):
+        for names, cover in ((sums, everywhere), (products, opening.curvature)):
             for rows, amount in cover if names else []:
                 more = statistic.of_block(False, opening.block(rows)).sums
                 sums |= {name: sums[name] + amount * more[name] for name in names}

@@ -13,6 +13,7 @@ from fedfit_client.privacy.guards.intercepts import Classes
 from fedfit_client.privacy.guards.patients import BUCKETS, Partner
 from fedfit_client.privacy.guards.residuals import NOTHING, orthonormal
 from fedfit_client.privacy.guards.review import SLIGHT, Setting, Verdict
+from fedfit_client.privacy.guards.sampling import Clusters, Weights
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.labels import fold
 from fedfit_common.schema import Array, Indices
@@ -41,10 +42,14 @@ class Opening:
         self._rest, self._names = Check(NOTHING, 1), list[str]()
         self._terms: list[list[Group]] = []
         self._response: Group | None = None
+        self._rules: list[Weights | Clusters] = []
         if plan:
             self._add_columns(plan)
         random = plan and plan.study.random_intercept
         self.classes = Classes(setting, design, self.patients, str(random)) if random else None
+        self._add_sampling(plan)
+        self.strays: list[Partner] = []
+        """What to take out of sums by cluster."""
         self.checked: dict[int, tuple[Array, Array]] = {}
         """By degree, the last weights that were checked jointly, and the masses found."""
         self._blocks: dict[bytes, Block] = {}
@@ -95,6 +100,27 @@ class Opening:
         self._rest = Check(rest, policy.max_leverage, exact=self._setting.exact)
         self._names = names[MAX_GROUPS:]
 
+    def _add_sampling(self, plan: Plan | None) -> None:
+        """Weighted sums are over other vectors than the columns, so each is checked too."""
+        setting, design, patients = self._setting, self.design, self.patients
+        self._sets = [(name, g) for name, g in self._groups if g is not self._response]
+        nobody = ~self._everyone
+        levels = [(name, group.members if group.size else nobody) for name, group in self._sets]
+        if plan and plan.study.cluster and design.groups is not None:
+            self._rules.append(Clusters(setting, patients, design.groups, levels))
+        if (weights := design.weights) is None:
+            return
+        self._rules.append(Weights(setting, patients, weights, levels))
+        self._add("the weights", patients.sketch(weights), None)
+        names = plan.names(design.shape)[:MAX_GROUPS] if plan else []
+        sketches = sum(
+            patients.sketch_columns(x[:, : len(names)] * weights[rows, None], rows)
+            for rows, x, _, _ in design.pieces()
+        )
+        for name, sketch in zip(names, np.asarray(sketches), strict=True):
+            traced = bool(plan and plan.study.site_effects) and SITE.label in name
+            self._add(f"{name} times the weights", sketch, None, traced)
+
     def _read(self) -> tuple[Array, list[np.ndarray | None]]:
         """Of each column and then the response: the sketch, and any `two_valued` rows."""
         sketches = np.zeros((self.design.width + 1, BUCKETS))
@@ -143,6 +169,7 @@ class Opening:
             self._rest.evidence,
             np.array(float(len(self.design.ids))),
             cells[np.triu_indices(len(cells), 1)],
+            *(rule.evidence for rule in self._rules),
         ]
 
     def conclude(self, totals: Iterator[Array], verdict: Verdict) -> None:
@@ -176,7 +203,9 @@ class Opening:
         if self.classes:
             self.cover += self.classes.conclude(groups[0].total, verdict)
         self.curvature = [*self._cover_cells(next(totals))]
-        verdict.variance += SLIGHT * bool(self.curvature)
+        sets = [not group.graded for _, group in self._sets]
+        self.strays = [stray for rule in self._rules for stray in rule.conclude(next(totals), sets)]
+        verdict.variance += SLIGHT * bool(self.curvature or self.strays)
 
     def _refuse(self, name: str, group: Group) -> None:
         setting, least = self._setting, self._setting.policy.min_size

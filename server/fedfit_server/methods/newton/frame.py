@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedfit_common.protocol import triangle
 from fedfit_common.protocol.fitting import Influence
 from fedfit_common.schema import Array, Indices
 from fedfit_server.federation.federation import Dialogue
@@ -29,6 +30,8 @@ class Frame:
         self.levels = self.dummies & (self.entries > 0)
         self.counts = np.full(len(self.entries), np.inf)
         """For each coefficient, the effective number of rows or patients that it rests on."""
+        self.absorbed = np.zeros(len(self.entries))
+        """For each, the share of its clusters' variance that the fit takes out of the residuals."""
 
     def mean(self, total: Array) -> Array:
         return self.problem.hessian(total, self.problem.rows, self.columns)[self._free, self._free]
@@ -45,9 +48,13 @@ class Frame:
             return
         directions = self.change * self._unit[self._free] @ self.inverse()[self._free]
         directions /= np.sqrt(self.variances(np.linalg.inv(self.gram)))[:, None]
-        center = self.problem.center
-        [sums] = yield [Influence(center=center, columns=self.columns, directions=directions)]
+        center, clustered = self.problem.center, self.problem.clustered
+        inverse = triangle.pack(self.inverse()) if clustered else None
+        [sums] = yield [
+            Influence(center=center, columns=self.columns, directions=directions, inverse=inverse)
+        ]
         self.counts = sums["shares"] ** 2 / sums["squares"]
+        self.absorbed = np.maximum(sums.get("absorbed", 0) / sums["shares"], 1 / self.counts)
 
     def covariance(self, of_theta: Array) -> Array:
         return np.asarray(self.change @ of_theta @ self.change.T / self.problem.rows)

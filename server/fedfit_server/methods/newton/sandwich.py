@@ -24,6 +24,8 @@ _SPARE_ROWS = 5
 _PLENTY = 50
 _HANDFUL = 10
 _ONE = 1.5
+_MOST_ABSORBED = 0.9
+"""A coefficient beyond it is one cluster's own, and its residuals show none of its variance."""
 
 
 class Sandwich:
@@ -89,10 +91,11 @@ def _ask(course: Course, descent: Descent, frame: Frame, theta: Array) -> Dialog
     if loss.uneven or (1 - descent.weight) * problem.rows > 0.01:
         kernel = problem.point(theta, loss.kernel(course.residuals))
         questions["hessian"] = Hessian(center=center, at=kernel, columns=columns)
-    if problem.study.covariance == "robust" and (problem.clustered or not loss.score_variance):
+    plain = not problem.clustered and problem.design_effect is None
+    if problem.study.covariance == "robust" and not (plain and loss.score_variance):
         crowded = not loss.scaled and _PLENTY * len(frame.entries) > problem.rows
         jackknife = len(frame.entries) <= MAX_COUNTED and (crowded or min(frame.counts) < _PLENTY)
-        inverse = triangle.pack(frame.inverse()) if jackknife else None
+        inverse = triangle.pack(frame.inverse()) if jackknife and not problem.clustered else None
         questions["scores"] = Scores(center=center, at=at, columns=columns, inverse=inverse)
     if loss.kinked and loss.width:
         questions["lattice"] = Lattice()
@@ -114,10 +117,11 @@ def _estimate(
     if np.linalg.eigvals(np.linalg.solve(gram, bread)).real.min() < 1e-8 * bread.max():
         return "too few rows lie near the fit to measure its curvature in every direction"
     clusters = round(float(answers["scores"]["clusters"])) if "scores" in answers else rows
-    if clusters <= size:
-        return f"{clusters} patients are too few for the variance of {size} coefficients"
+    unit = f"{problem.study.cluster_unit}s" if problem.clustered else "rows"
+    if clusters <= (2 if problem.study.cluster else size):
+        return f"{clusters} {unit} are too few for the variance of {size} coefficients"
 
-    spare = loss.spare(rows, size)
+    spare, each = loss.spare(rows, size), rows / clusters
     inflation = max(rows / spare, 1)
     information = loss.classical(bread, gram, descent.score2)
     covariance = classical = inflation * frame.covariance(np.linalg.inv(information))
@@ -134,24 +138,36 @@ def _estimate(
         covariance = inflation * frame.covariance(half @ meat @ half)
         # A handful of rows can agree by chance, so they never claim less than the model would.
         few = (counts < _HANDFUL) | (size > MAX_COUNTED)
-        covariance += np.diag(few * np.maximum((classical - covariance).diagonal(), 0))
+        floor = few * classical.diagonal()
         # Where a coefficient's own rows are more spread out than others, fewer of them tell.
         own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
         share = loss.kernel(course.residuals).informative(np.minimum(own, descent.weight))
+        share = np.minimum(each * share, 1)
+        left = counts - (np.minimum(counts, _PLENTY) * frame.absorbed if problem.clustered else 1)
         # A graded column's count may be low for a few extreme rows, which seldom meet the kernel.
-        least = np.where(frame.levels, 1, np.clip((counts - 1) * np.sqrt(share), 1, 3))
-        freedom = np.maximum((counts - 1) * share, least)
+        least = np.where(frame.levels, 1, np.clip(left * np.sqrt(share), 1, 3))
+        freedom = np.maximum(left * share, least)
         plenty = clusters - 1 if problem.clustered else np.inf
         freedom = np.where(freedom < _PLENTY, np.minimum(freedom, plenty), plenty)
+        if problem.clustered:
+            shortfall = (1 - 1 / clusters) / (1 - frame.absorbed.clip(0, _MOST_ABSORBED))
+            shortfall = np.maximum(shortfall, floor / np.maximum(covariance.diagonal(), 1e-300))
+            freedom = _few_clusters(freedom, shortfall)
+        else:
+            covariance += np.diag(np.maximum(floor - covariance.diagonal(), 0))
 
     intercept, coef = problem.original(theta)
-    keep = counts > np.where(frame.levels, loss.fewest_rows, _ONE)
-    names, unit = [INTERCEPT, *problem.names], "patients" if problem.clustered else "rows"
+    keep = counts > np.where(frame.levels, max(loss.fewest_rows / each, _ONE), _ONE)
+    keep &= frame.absorbed < _MOST_ABSORBED
+    names = [INTERCEPT, *problem.names]
     if not keep.any():
         return f"every coefficient rests on too few {unit}"
     lone = listing(names[entry] for entry in frame.entries[~keep])
     step = _step(answers.get("lattice"), frame, theta)
     totals = {name: float(total) for name, total in answers.get("errors", {}).items()}
+    statistics = loss.statistics(diagnostics.squares(descent, frame, theta) | totals, size)
+    if problem.design_effect:  # a weighted loss is no likelihood
+        statistics.pop("aic", None)
     return Inference(
         entries=frame.entries[keep],
         values=np.append(intercept, coef)[frame.entries[keep]],
@@ -161,9 +177,20 @@ def _estimate(
         freedom=np.minimum(freedom[keep], Inference.NORMAL),
         steps=step * frame.dummies[keep] if step else None,
         withheld=lone and f"{lone}, for resting on too few {unit}",
-        statistics=loss.statistics(diagnostics.squares(descent, frame, theta) | totals, size),
+        statistics=statistics,
         inflation=diagnostics.inflation(frame, information),
     )
+
+
+def _few_clusters(freedom: Array, shortfall: Array) -> Array:
+    """Clustered errors stay the usual ones, as in R's vcovCL, though their variances fall short.
+
+    These degrees of freedom make a 95% interval as wide as it would be with that made good.
+    """
+    from scipy import special  # slow to import
+
+    reach = special.stdtrit(freedom, 0.975) * np.sqrt(shortfall)
+    return np.where(shortfall > 1.01, special.stdtridf(0.975, np.minimum(reach, 1e30)), freedom)
 
 
 def _step(lattice: Sums | None, frame: Frame, theta: Array) -> float:

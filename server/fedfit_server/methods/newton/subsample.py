@@ -21,7 +21,7 @@ def start(descent: Descent) -> Dialogue[bool]:
     """Whether it moved the descent. It does not where the sample is unlike the table."""
     problem, family = descent.problem, descent.problem.family
     every = problem.rows // max(_ROWS_PER_COEFFICIENT * len(problem.free), _FEWEST_ROWS)
-    by_row = not (family.scaled or family.timed or problem.clustered)
+    by_row = not (family.scaled or family.timed or problem.clustered or problem.design_effect)
     if every < 4 or not by_row or problem.penalty or problem.guarded:
         return False
     small = replace(problem, rows=problem.rows // every, every=every)

@@ -15,6 +15,7 @@ from fedfit_common.study.formulas import parser
 
 # Left empty, each keeps the study's default. Pydantic turns the text into numbers.
 _PLAIN = ("name", "dataset", "where", "missing", "holdout", "penalty", "alpha", "method")
+_FURTHER = ("max_rounds", "covariance", "cluster", "weights", "residual_bins")
 _UNANSWERED = {"too_short": "choose at least one", "string_too_short": "choose a column"}
 
 
@@ -41,13 +42,7 @@ def _settings(form: FormData, needs_model: bool) -> dict[str, Any]:
     if kind == "huber" and parser.is_surv(text(form, "formula")):  # ticked from the start
         kind = ""
     family = FAMILIES.get(kind)
-    names = [
-        *_PLAIN,
-        "max_rounds",
-        "covariance",
-        "residual_bins",
-        *(family.own_keys() if family else ()),
-    ]
+    names = [*_PLAIN, *_FURTHER, *(family.own_keys() if family else ())]
     settings: dict[str, Any] = {name: text(form, name) for name in names if text(form, name)}
     if kind:
         settings[family.key if family else "loss"] = kind
@@ -81,6 +76,8 @@ def _unsuited(study: Study, offers: Mapping[str, Mapping[str, str]]) -> Iterator
     named = {
         "formula" if study.formula else "columns": study.variables(),
         "where": study.criteria,
+        "weights": [study.weights] if study.weights else [],
+        "cluster": [study.group] if study.cluster and study.group else [],
     }
     offered = {site: set(map(fold, offers.get(site, ()))) for site in study.sites or ()}
     for field, columns in named.items():
