@@ -56,6 +56,11 @@ def test_the_matrix_tutorial(follow):
     assert pd.read_csv("predictions.csv").shape == (150, 2)
 
 
+def test_the_page_on_checking_a_model(follow):
+    names = follow("analyst/checking-a-model.md")
+    assert names["test"].df == 2 and len(names["figure"].data[0].x) == 10
+
+
 def test_the_logistic_and_poisson_page(follow):
     ratios = follow("analyst/logistic-and-poisson.md")["ratios"]
     male = ratios.loc["sex[T.male]"]  # the generated conditions do not depend on sex
