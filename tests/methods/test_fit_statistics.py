@@ -55,6 +55,16 @@ def test_a_logistic_model_as_in_r():
     assert "VIF" in str(large.summary())
 
 
+def test_cox_models_are_compared_as_in_r():
+    small, large, apart = (
+        fedfit.fit(f"Surv(time, status) ~ {terms}", support.shared_data("lung.csv"))
+        for terms in ("age", "age * sex", "age + I(age^2) + strata(sex)")
+    )
+    assert fedfit.compare(small, large).statistic == pytest.approx(10.13042, abs=1e-4)
+    with pytest.raises(StudyError, match="strata"):
+        fedfit.compare(small, apart)
+
+
 @pytest.mark.parametrize("policy", [None, Policy()])
 def test_a_line_is_tested_within_its_spline(policy):
     knots = [20, 40, 60, 80]

@@ -166,12 +166,34 @@ def test_scikit_learns_checks_of_weights(check):
         ({"weights": "w", "formula": None}, "needs a formula"),
         ({"cluster": "site", "covariance": "model"}, "the robust ones"),
         ({"cluster": "site", "penalty": "lasso"}, "needs standard errors"),
+        ({"cluster": "arm"}, r'share a label.*"site\(\):arm"'),
+        ({"cluster": "site", "formula": "y ~ x + (1 | ward)"}, "a random intercept takes no"),
+        ({"weights": "w", "formula": "Surv(w, event) ~ x"}, "a Cox model .* no weights"),
         ({"cluster": "clinic"}, "no column 'clinic'"),
     ],
 )
 def test_a_wrong_setting_is_explained(study, cause):
     with pytest.raises((DataError, StudyError), match=cause):
         by_hospital(table(), **{"formula": "y ~ x"} | study)
+
+
+def test_labels_can_mean_other_clusters_at_each_site():
+    frame, study = table().eval("own = ward // 6"), {"formula": "y ~ x"}
+    nested = by_hospital(frame, **study, cluster="site():own")
+    np.testing.assert_allclose(
+        errors(nested), errors(fedfit.fit(study | {"cluster": "ward"}, frame))
+    )
+
+
+def test_a_cox_model_with_sites_as_clusters_as_in_r():
+    """coxph with cluster(inst), whose variance lacks the factor G/(G - 1)."""
+    frame = pd.read_csv(shared_data("lung.csv")).dropna(subset="inst")
+    study = {"formula": "Surv(time, status) ~ age + sex", "cluster": "site"}
+    model = fedfit.fit(study, frame, split_by="inst")
+    np.testing.assert_allclose(errors(model) * (17 / 18) ** 0.5, [0.007327, 0.128231], atol=1e-5)
+    ours = fedfit.CoxRegressor(cluster="site")
+    ours.fit(frame[["age", "sex"]], frame[["time", "status"]], sites=frame.inst)
+    np.testing.assert_allclose(errors(ours), errors(model))
 
 
 def test_a_clusters_own_effect_has_no_standard_error():

@@ -91,13 +91,13 @@ class _Teller:
 
     def _groups(self, own_data: bool) -> tuple[int, ...]:
         """So that the server can tell if one of them is also at another site."""
-        random, chosen = self.study.random_intercept, self.cohort
-        if random is None or random.nested or chosen.groups is None:
+        grouping, chosen = self.study.grouping, self.cohort
+        if grouping is None or grouping.nested or chosen.groups is None:
             return ()
         codes = np.unique_counts(chosen.groups[self.usable]).values
         if own_data:
             return tuple(codes.tolist())
-        if len(codes) > self.limits.max_levels or not self.table.find(random.column):  # the id
+        if len(codes) > self.limits.max_levels or not self.table.find(grouping.column):  # the id
             return ()
         sizes = (chosen.size(self.usable & (chosen.groups == code)) for code in codes)
         return tuple(codes[np.fromiter(sizes, int) >= self.limits.min_count].tolist())

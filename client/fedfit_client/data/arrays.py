@@ -8,7 +8,7 @@ import numpy as np
 
 from fedfit_client.data import hashing
 from fedfit_client.data.dataset import UNGUARDED, Dataset, Limits, NewRows
-from fedfit_client.data.design import Design
+from fedfit_client.data.design import Design, some
 from fedfit_client.data.figures import Tabulation
 from fedfit_client.data.timed import timed
 from fedfit_common.errors import DataError
@@ -59,26 +59,28 @@ class Arrays:
             return self._named().design(plan, site)
         if y is None:
             raise DataError("the data set holds X, but no y")
+        groups = np.zeros(len(y), np.int64) if study.cluster else None
         if study.timed:
             if self.follow_up is None:
                 raise DataError("a Cox model needs a formula, as in Surv(time, status) ~ age")
-            return timed(Design.of(x, y), self.follow_up[:, :-1], self.follow_up[:, -1])
+            return timed(
+                Design.of(x, y, groups=groups), self.follow_up[:, :-1], self.follow_up[:, -1]
+            )
         if self.columns:
             find = self.columns.table.find
             if x.ndim == 2 and len({bool(find(f"x{j}")) for j in range(x.shape[1])}) > 1:
                 raise DataError("only some columns of X may be used, so the study needs a formula")
             ids, patients = self.columns.members(study)
             x, y = (x, y) if len(ids) == len(x) else (x[ids], y[ids])
-        seed, groups = study.seed_at(site), np.zeros(len(y), np.int64) if study.cluster else None
         return Design.of(
             x,
             y,
             ids=ids,
             patients=patients,
-            groups=groups,
+            groups=some(groups, slice(len(y))),
             weights=self.weights,
             holdout=study.holdout,
-            seed=seed,
+            seed=study.seed_at(site),
         )
 
     def new_rows(self, plan: Plan, site: str | None = None) -> NewRows:

@@ -68,9 +68,15 @@ class Block:
 
     def moments(self, shift: Array) -> tuple[Array, Array]:
         """The weighted sums of x − shift and of its squares."""
-        x, w, count, sums, squares = self.x, self.weights, len(self.y), self.sums, self.squares
+        x, w, count, sums, squares = (
+            self.x,
+            self.weights,
+            1.0 * len(self.y),
+            self.sums,
+            self.squares,
+        )
         if w is not None:
-            count, sums, squares = w.sum(), w @ x, np.einsum("i,ij,ij->j", w, x, x)
+            count, sums, squares = float(w.sum()), w @ x, np.einsum("i,ij,ij->j", w, x, x)
         return sums - count * shift, squares - shift * (2 * sums - count * shift)
 
     def shift(self, center: Array | None) -> Array:

@@ -19,6 +19,7 @@ from fedfit_common.labels import (
     whole,
 )
 from fedfit_common.protocol.setup import Kind
+from fedfit_common.schema import Array
 from fedfit_common.study.definition import Study
 from fedfit_common.study.formulas.where import Comparison, Condition, Value
 
@@ -65,7 +66,7 @@ def _derived(comparison: Comparison, chunk: Chunk) -> np.ndarray:
     """A row in which a side is undefined meets no comparison."""
     left, *right = sides = [side.evaluate(chunk.numbers) for side in comparison.sides]
     test = _ORDERS.get(comparison.operator, operator.eq)
-    others = [*right, *(float(value.text) for value in comparison.values)]
+    others: list[Array | float] = [*right, *(float(value.text) for value in comparison.values)]
     found = np.logical_or.reduce([test(left, other) for other in others])
     known = np.all([*map(np.isfinite, sides), *map(chunk.present, comparison.columns)], axis=0)
     return np.asarray(known & (found != (comparison.operator == "not in")))

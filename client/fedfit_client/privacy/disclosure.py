@@ -41,6 +41,8 @@ def explain(proposal: Proposal) -> list[tuple[str, str]]:
         "Method": study.method if study.method != "newton" else "",
         "Columns": ", ".join(proposal.columns),
         "Rows": f"those where {' and '.join(f'({c})' for c in study.where)}" if study.where else "",
+        "Weights": study.weights or "",
+        "Clusters": study.cluster or "",
         "Held out": f"{study.holdout:.0%} of rows, for sums of their errors"
         if study.holdout
         else "",
@@ -57,7 +59,9 @@ def _question(study: Study) -> str:
     formula = study.terms((_REST,))
     if not (formula and (variables := [*formula.variables, *formula.strata])):
         return ""
-    causes = dict.fromkeys(variable.column or "the site" for variable in variables)
+    causes = dict.fromkeys(
+        column or "the site" for variable in variables for column in variable.columns
+    )
     outcome = "the time to " * study.timed + formula.response.label
     return f"how {outcome} depends on {', '.join(causes)}"
 

@@ -41,7 +41,7 @@ class BinnedResiduals(Tabulated[Bins]):
                 if not edges:
                     continue
                 if loss.binary and design.weights is None:  # the guards then see a few events
-                    expected = float(loss.mean(eta[rows]).sum() / max(rows.sum(), 1))
+                    expected = float(loss.mean(eta[rows]).mean()) if rows.any() else 0
                     yield Figure("residuals", "residuals", rows, y, expected)
                 else:
                     yield Figure("residuals", "residuals", rows, scores)

@@ -16,8 +16,6 @@ _CORRELATION = 0.5
 
 
 class _ByCluster[Q: Scores | Influence](RowSums[Q]):
-    by_cluster = True
-
     def check(self) -> None:
         side = self.side(self.question.columns)
         if self.question.inverse is not None:

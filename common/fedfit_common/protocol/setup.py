@@ -58,7 +58,7 @@ class Surveyed(Schema):
     patterns: dict[Column, Pattern] = {}
     """Of the whole table, so that no choice of rows changes them."""
     groups: tuple[int, ...] = ()
-    """Hashes of the labels of a random intercept's groups. A guarded site lists only those that
+    """Hashes of the labels of the study's groups. A guarded site lists only those that
     are large enough to report on, and only if a factor could have that many levels."""
     gaps: dict[Column, int] = {}
     """For each column whose gaps cost rows, how many. Only on the analyst's own data."""

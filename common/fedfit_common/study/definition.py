@@ -286,14 +286,22 @@ class Study(Options):
     @property
     def group(self) -> str | None:
         """The column whose labels group the rows, or `SITE.column` if each site is one group."""
-        if random := self.random_intercept:
-            return random.column
-        return SITE.column if self.cluster == SITE.label else self.cluster
+        return grouping.column if (grouping := self.grouping) else None
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """Of the clusters, or of a random intercept."""
+        if self.cluster is None:
+            return self.random_intercept
+        column = self.cluster.removeprefix("site():")
+        if column in ("site", "site()"):
+            return Grouping(SITE.column, nested=True)
+        return Grouping(column, nested=column != self.cluster)
 
     @property
     def cluster_unit(self) -> str:
         """What a cluster of the errors is called."""
-        return {None: "patient", "site": "site"}.get(self.cluster, f"{self.cluster} value")
+        return {None: "patient", SITE.column: "site"}.get(self.group, f"{self.group} value")
 
     @property
     def random_intercept(self) -> Grouping | None:

@@ -81,10 +81,13 @@ def _check_groups(study: Study, surveys: Surveys) -> None:
     first: dict[int, str] = {}
     for site, found in surveys.items():
         if shared := first.keys() & found.groups:
+            what, nested = "a cluster", f'cluster = "site():{study.group}"'
+            if study.random_intercept:
+                what = f"a group of {study.random_intercept}"
+                nested = f"(1 | site():{quote(str(study.group))})"
             raise DataError(
-                f"a group of {study.random_intercept} must lie within one site, but sites "
-                f"{first[min(shared)]} and {site} share a label. If it means another group at "
-                f"each site, write (1 | site():{quote(str(study.group))})"
+                f"{what} must lie within one site, but sites {first[min(shared)]} and {site} "
+                f"share a label. If it means another group at each site, write {nested}"
             )
         first |= dict.fromkeys(found.groups, site)
 

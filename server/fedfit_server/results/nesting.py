@@ -102,7 +102,9 @@ def _require_nested(small: Result, large: Result) -> None:
         plan, formula = result.plan, _formula(result)
         offsets = set(map(_key, formula.offsets))
         bounds = plan.study.bounds.get(plan.response)
-        return plan.study.kind, _key(formula.response), offsets, bounds, plan.study.group
+        times, strata = [*map(_key, formula.times)], {*map(_key, formula.strata)}
+        response = _key(formula.response), times, bounds
+        return plan.study.kind, response, offsets, strata, plan.study.grouping
 
     def spans(wide: Variable, narrow: Variable) -> bool:
         """A column lies within its own powers, splines and factor."""
@@ -119,7 +121,7 @@ def _require_nested(small: Result, large: Result) -> None:
         )
 
     if setting(small) != setting(large):
-        raise StudyError("the models differ in their family, response, offset or groups")
+        raise StudyError("the models differ in their family, response, offset, strata or groups")
     terms = _formula(large).terms
     lacking = [
         ":".join(variable.label for variable in term)

@@ -15,7 +15,7 @@ from fedfit_client.release import Release
 from fedfit_client.statistics.base import RowSums, Statistic
 from fedfit_common.errors import Refused, Rule
 from fedfit_common.protocol.envelope import Facts
-from fedfit_common.protocol.fitting import Point
+from fedfit_common.protocol.fitting import Influence, Point, Scores
 from fedfit_common.schema import Array
 from fedfit_common.study.plan import Plan
 
@@ -63,7 +63,8 @@ class Answer:
             for index, (name, weighting) in enumerate(self._weightings.items())
         }
         products = [name for name, degree in self._degrees.items() if degree == 2]
-        everywhere = opening.cover + opening.strays * statistic.by_cluster
+        by_cluster = isinstance(statistic.question, Scores | Influence)
+        everywhere = opening.cover + opening.strays * by_cluster
         if not (everywhere or (products and opening.curvature) or any(partners.values())):
             return Release(sums)
         if classes := self._classes:

@@ -32,12 +32,12 @@ EVENTS = {
 
 _ANSWERS = {
     "Numbers of rows, and the labels of text columns": "survey",
-    "Counts, means and spreads": "describe open spread",
+    "Counts, means and spreads": "describe open spread waves",
     "Sums for fitting a model": "gradient hessian covariances tails dispersion intercepts",
     "Sums for a model's standard errors": "scores influence lattice proportionality",
     "Numbers of events and censored patients in intervals of time": "life_table",
     "Sums over the patients at risk in those intervals": "risk_sets",
-    "Sums of a model's errors": "errors",
+    "Sums of a model's errors": "errors bins",
     "Models fitted to this site's rows alone": "fit",
 }
 _ANSWER_TO = {kind: text for text, kinds in _ANSWERS.items() for kind in kinds.split()}

@@ -92,7 +92,7 @@ type Term = tuple[Variable, ...]
 
 @dataclass(frozen=True)
 class Grouping:
-    """The groups that each have a random intercept: a column's labels, or the sites."""
+    """Of clusters or of a random intercept: a column's labels, or the sites."""
 
     column: str
     nested: bool

@@ -23,7 +23,7 @@ from fedfit_server.methods.mixed.marginal import Marginal, Standing, ask
 from fedfit_server.methods.newton import redundant_columns, separation
 from fedfit_server.methods.newton.curvature import WorkingSet
 from fedfit_server.methods.newton.descent import Descent
-from fedfit_server.methods.newton.sandwich import Frame
+from fedfit_server.methods.newton.frame import Frame
 from fedfit_server.methods.problem import Problem
 from fedfit_server.results.result import Estimate, Inference, RandomIntercept
 

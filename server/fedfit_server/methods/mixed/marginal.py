@@ -8,7 +8,7 @@ from fedfit_common.protocol.envelope import Sums
 from fedfit_common.protocol.fitting import Intercepts
 from fedfit_common.schema import Array
 from fedfit_server.federation.federation import Dialogue
-from fedfit_server.methods.newton.sandwich import Frame
+from fedfit_server.methods.newton.frame import Frame
 
 
 class Marginal:
