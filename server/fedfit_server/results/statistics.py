@@ -13,6 +13,8 @@ from fedfit_common.errors import StudyError
 from fedfit_common.schema import Array
 from fedfit_server.results.result import INTERCEPT, Estimate, Inference, Result
 
+_FEW = 50
+
 
 class Coefficient(NamedTuple):
     """After a sparse fit, the standard error and all that follows it belong to `refit`."""
@@ -103,7 +105,8 @@ def joint_tests(result: Result, estimate: Estimate) -> list[JointTest]:
         if is_normal(inference):
             p_value = special.chdtrc(df, statistic)
         else:
-            clusters = inference.clusters or Inference.NORMAL  # Hotelling's T², as an F
+            clusters = inference.clusters or Inference.NORMAL
+            clusters = clusters if clusters < _FEW else Inference.NORMAL  # Hotelling's T², as an F
             statistic *= (clusters - df) / (clusters - 1) / df
             p_value = special.fdtrc(df, min(freedom[used].min(), clusters - df), statistic)
         tests.append(JointTest(term, statistic, df, float(p_value)))
