@@ -172,6 +172,16 @@ def test_nested_runs_are_tested_on_the_page_and_over_rest(federation, admin):
     assert refused.status_code == 422 and "with an AIC" in refused.text
 
 
+def test_the_form_takes_weights_clusters_and_bins(federation, admin):
+    form = {"dataset": "flat", "kind": "formula", "loss": "huber", "sites": [SCRIPT, FORMULA]}
+    form |= {"formula": "y ~ ns(x, df=2)", "cluster": "site", "residual_bins": "4"}
+    assert list(mistakes(post(admin, "/studies/new", **form, weights="w"))) == ["weights"]
+    path = post(admin, "/studies/new", **form).url.path
+    assert federation.reach(path.rpartition("/")[2]).state == "converged"
+    page = admin.get(path).text
+    assert "Binned residuals" in page and "2 sites are too few" in page and "has knots=" in page
+
+
 def test_hostile_names_stay_text_in_pages_and_downloads(federation, admin):
     id = federation.fit(name=SCRIPT, formula=HOSTILE)
     other = federation.fit(name=FORMULA, formula=HOSTILE)

@@ -16,6 +16,7 @@ from fedfit import DataError, HuberRegressor, MatrixRegressor, Model, StudyError
 from fedfit.local import fit_local
 from fedfit_client.privacy.policy import Policy
 from fedfit_common.study.definition import Study
+from tests.methods.references import fitted_each_way
 from tests.support import shared_data
 
 STAYS = {"formula": "los ~ procedure + sex + age75 + admit", "loss": "squared"}
@@ -205,3 +206,22 @@ def test_a_clusters_own_effect_has_no_standard_error():
 def test_one_site_is_too_few_clusters():
     [estimate] = fedfit.fit({"formula": "y ~ x", "cluster": "site"}, table()).result.estimates
     assert "too few" in estimate.no_inference
+
+
+@pytest.mark.slow
+def test_served_sites_give_the_pooled_answer(services):
+    """With every question that a formula, weights, clusters or residuals add."""
+    study = {
+        "formula": "I(Birthweight / GA.at.outcome) ~ Group + ns(Age, df=3) + I(BL.PD.avg > 3)",
+        "loss": "squared",
+        "weights": "BL.GE",
+        "cluster": "Clinic",
+        "residual_bins": 4,
+    }
+    [served], [pooled] = (
+        fitted_each_way(way, services, "opt.csv", "Clinic", study) for way in ("served", "pooled")
+    )
+    assert served.result.plan.knots == pooled.result.plan.knots
+    assert (np.abs(served.coef - pooled.coef) < 0.1 * errors(pooled)[1:]).all()
+    np.testing.assert_allclose(errors(served), errors(pooled), rtol=0.1)
+    np.testing.assert_allclose(*(m.plot("residuals").data[0].x for m in (served, pooled)), 0.01)
