@@ -73,6 +73,11 @@ def test_the_random_intercepts_page(follow):
     assert 0 <= spreads["group_sd"] < spreads["residual_sd"]
 
 
+def test_the_survival_page(follow):
+    survival = follow("analyst/survival.md")["survival"]
+    assert (survival[:, 0] > survival[:, 1]).all() and Path("curves.html").exists()
+
+
 def test_the_python_page(follow):
     assert follow("analyst/python.md")["search"].best_estimator_[-1].converged_
 

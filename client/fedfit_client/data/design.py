@@ -11,6 +11,7 @@ from fedfit_client.data.block import Block
 from fedfit_client.release import Release, combine
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array, Indices
+from fedfit_common.study.plan import Plan
 
 # Blocks bound the temporaries of a sum, and let its second pass over x find x in the cache.
 BLOCK_ROWS = 2**15
@@ -79,6 +80,10 @@ class Design:
 
     def total(self, function: Callable[[Block], Release]) -> Release:
         return combine(self.blocks.map(function))
+
+    def strata(self, plan: Plan) -> Iterable[tuple[str, np.ndarray]]:
+        """The names and rows of any that span the sites."""
+        return ()
 
     def pieces(self) -> Iterator[tuple[slice, Array, Array, Array]]:
         """Some rows at a time: which they are, and their x, y and offsets."""

@@ -11,12 +11,14 @@ from fedfit_client.data.block import Block
 from fedfit_client.data.design import Design, MemoryBlocks
 from fedfit_client.data.memo import Memo
 from fedfit_client.release import Release
-from fedfit_common.errors import DataError
+from fedfit_common.errors import DataError, StudyError
 from fedfit_common.protocol.risk import EventTimes
 from fedfit_common.schema import Array, Indices
+from fedfit_common.study.plan import Plan
 from fedfit_common.survival.follow_up import FollowUp, RiskIndex
 
 _MAX_OFFSET = 50
+_MAX_SHARED_STRATA = 50
 
 
 class TimedBlock(Block):
@@ -33,6 +35,8 @@ class TimedBlock(Block):
     ) -> None:
         super().__init__(z[:, 1:], rows.status, patients, offsets, owned=True, groups=groups)
         self.origin, self.rows, self._z = self.origin + origin, rows, z
+        self.recorded = rows
+        """Even if guards have rounded `rows`."""
         self.latest = Memo(3), Memo(1)
         """For its likelihood at recent points: without any columns, and with some."""
         self._columns = Memo(1)
@@ -62,11 +66,16 @@ class TimedBlock(Block):
         compute = partial(super().z, shift, columns)
         return self._columns.get((shift.tobytes(), columns.tobytes()), compute)
 
-    def copy(self, which: Indices, rows: FollowUp) -> TimedBlock:
+    def rounded(self, rows: FollowUp) -> TimedBlock:
+        block = self.copy(slice(None), rows)
+        block.recorded = self.recorded
+        return block
+
+    def copy(self, which: Indices | slice, rows: FollowUp) -> TimedBlock:
         """Of some of its rows, with this follow-up."""
         vectors = self.patients, self.offsets, self.groups
         others: Any = (None if vector is None else vector[which] for vector in vectors)
-        return TimedBlock(self._z[which], self.origin, rows, *others)
+        return TimedBlock(self._z[which].copy(), self.origin, rows, *others)
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,17 @@ class TimedDesign(Design):
 
     def block(self, rows: Indices) -> TimedBlock:
         return self.blocks.copy(rows, self.blocks.rows.take(rows))
+
+    def strata(self, plan: Plan) -> Iterable[tuple[str, np.ndarray]]:
+        if plan.study.site_strata or not plan.strata():
+            return ()
+        if plan.stratum_count > _MAX_SHARED_STRATA:
+            raise StudyError(
+                f"served sites share at most {_MAX_SHARED_STRATA} groups or strata. If each lies "
+                "within a site, add site() to strata()"
+            )
+        codes = self.blocks.rows.stratum
+        return ((plan.stratum(code), codes == code) for code in range(plan.stratum_count))
 
     def in_blocks(self) -> Design:
         """Without its times. Sums over small blocks need less memory."""

@@ -31,8 +31,6 @@ class Admission:
                 f"the steward has not consented to {study.method}. Use "
                 f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`",
             )
-        if study.timed:
-            raise Refused.by(Rule.METHOD, "served sites do not answer studies of Surv() times")
         present = dataset.catalogue()
         if wrong := self._policy.unlisted(name, study.columns):
             raise Refused.by(

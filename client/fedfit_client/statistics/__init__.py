@@ -11,7 +11,7 @@ from fedfit_client.statistics.dispersion import DispersionSums
 from fedfit_client.statistics.errors import ErrorSums
 from fedfit_client.statistics.gradient import GradientSums
 from fedfit_client.statistics.hessian import CovarianceSums, HessianSums
-from fedfit_client.statistics.histories import OwnHistories
+from fedfit_client.statistics.histories import CountsByInterval, OwnHistories
 from fedfit_client.statistics.intercepts import InterceptSums
 from fedfit_client.statistics.local_fit import LocalModel
 from fedfit_client.statistics.moments import LatticeSums, MeanSums, SpreadSums, TailSums
@@ -40,6 +40,7 @@ _OVER_TIME: dict[str, type[Statistic[Any]]] = {
     "spread": SpreadSums,
     "influence": cox.TimedInfluence,
     "histories": OwnHistories,
+    "life_table": CountsByInterval,
     "risk_sets": cox.RiskSetSums,
     "gradient": cox.CoxGradient,
     "hessian": cox.CoxHessian,

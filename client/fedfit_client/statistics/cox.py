@@ -1,6 +1,7 @@
 """The statistics of a design that is followed over time, where they differ from the usual."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -21,6 +22,8 @@ from fedfit_common.protocol import triangle
 from fedfit_common.protocol.fitting import FOLDS, Errors, Gradient, Hessian, Point, Scores
 from fedfit_common.protocol.survival import Proportionality, RiskSets
 from fedfit_common.schema import Array, Indices
+from fedfit_common.survival.concordance import concordance
+from fedfit_common.survival.follow_up import RiskIndex
 
 
 class TimedMeanSums(MeanSums):
@@ -40,6 +43,8 @@ class TimedInfluence(InfluenceSums):
 
 
 class RiskSetSums(RowSums[RiskSets]):
+    """Guards judge its weights within each interval of time, and not over all rows."""
+
     @property
     def numbers(self) -> int:
         return len(self.question.events.times) * self.side(self.question.columns)
@@ -47,10 +52,10 @@ class RiskSetSums(RowSums[RiskSets]):
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
         question, rows = self.question, cast(TimedBlock, block)
         risk = question.at.loss.mean(block.predictor(question.at, shift))
-        totals = risk_totals(rows, shift, risk, question.columns, question.events)
+        index, z = rows.index(question.events), rows.z(shift, question.columns)
         return {
-            "at_risk": Special(risk, lambda _: totals.at_risk),
-            "dying": Special(risk * block.y, lambda _: totals.dying),
+            "at_risk": Special(risk, partial(index.at_risk, z=z), judged=False),
+            "dying": Special(risk * block.y, partial(index.dying, z=z), judged=False),
         }
 
 
@@ -58,7 +63,7 @@ class _CoxSums[Q: BaseModel](RowSums[Q]):
     """Risk sets are those that come with a point, or else the design's own."""
 
     def answer(self, design: Design, disclose: bool) -> Release:
-        self._whole = cast(TimedDesign, design).blocks
+        self._whole, self._guarded = cast(TimedDesign, design).blocks, disclose
         return super().answer(design, disclose)
 
     def terms(self, block: Block, shift: Array) -> dict[str, Term]:
@@ -102,14 +107,14 @@ class CoxGradient(_CoxSums[Gradient]):
         losses, martingale = keep * here.losses, keep * here.martingale
         terms: dict[str, Term] = {
             "gradient": Linear(-martingale),
-            "score2": Total(martingale * martingale),
+            "score2": Total(martingale * martingale, judged=False),
         }
         if fold:
-            terms["gradient"] = Special(-keep * block.y, here.schoenfeld)
+            terms["gradient"] = Special(-keep * block.y, here.schoenfeld, degree=1)
             terms["rows"] = Total(keep)
         if question.baseline:
             before = self.likelihood(block, question.baseline, NO_COLUMNS).losses
-            terms["change"] = Total(losses - keep * before)
+            terms["change"] = Total(losses - keep * before, judged=False)
         if question.total:
             terms["loss"] = Total(losses)
         if question.curvature:
@@ -124,7 +129,7 @@ def _hessian(likelihood: PartialLikelihood, g: Array) -> Term:
         products = likelihood.products(weights)
         return products - likelihood.mean_products(g) if weights is expected else products
 
-    return Special(expected, total)
+    return Special(expected, total, degree=2)
 
 
 class CoxHessian(_CoxSums[Hessian]):
@@ -164,7 +169,7 @@ class CoxScores(_CoxSums[Scores]):
             return products if weights is squares else likelihood.products(weights)
 
         return {
-            "scores": Special(squares, total),
+            "scores": Special(squares, total, degree=2),
             "clusters": Special(np.ones(len(squares)), lambda _: clusters),
         }
 
@@ -187,8 +192,15 @@ class ProportionalitySums(_CoxSums[Proportionality]):
         likelihood = self.likelihood(block, question.at, question.columns)
         times = likelihood.index.events.times
         g, own = (t / (t + question.typical) for t in (times, stop))
-        return {
-            "trend": Special(block.y * own, likelihood.schoenfeld),
+        terms: dict[str, Term] = {
+            "trend": Special(block.y * own, likelihood.schoenfeld, degree=1),
             "g": _hessian(likelihood, g),
             "g2": _hessian(likelihood, g * g),
         }
+        if self._guarded:  # to two digits, so that a difference tells no patient's rank
+            rows, ones = block.recorded, np.ones(len(stop))
+            found = concordance(rows, RiskIndex(rows, rows.event_times()), likelihood.eta)
+            pairs = float(f"{found[1]:.2g}")
+            counts = np.array([round(found[0] / max(found[1], 1), 2) * pairs, pairs])
+            terms["pairs"] = Special(ones, lambda _: counts * (block is self._whole))
+        return terms

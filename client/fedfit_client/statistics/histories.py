@@ -1,4 +1,4 @@
-"""The statistics that rest on the order of a site's rows in time, and are no sums over rows."""
+"""When a site's rows start and stop: exactly for own data, and by interval under guards."""
 
 from typing import cast
 
@@ -8,9 +8,15 @@ from fedfit_client.data.design import Design
 from fedfit_client.data.timed import TimedDesign
 from fedfit_client.release import Release
 from fedfit_client.statistics.base import Statistic
-from fedfit_common.errors import Refused, Rule
-from fedfit_common.protocol.survival import Histories
+from fedfit_common.errors import Refused, Rule, StudyError
+from fedfit_common.protocol.survival import Histories, LifeTable
 from fedfit_common.survival import follow_up
+
+
+class CountsByInterval(Statistic[LifeTable]):
+    def answer(self, design: Design, disclose: bool) -> Release:
+        """The guards answer in its place, since it is they who choose the intervals."""
+        raise StudyError("a study of times needs a policy at all of its sites, or at none")
 
 
 class OwnHistories(Statistic[Histories]):

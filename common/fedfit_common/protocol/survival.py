@@ -49,8 +49,8 @@ class Proportionality(DesignQuestion):
     """With each event weighted by g = t/(t + `typical`), for its time t.
 
     Sums: the `trend` (1 + columns,) of Schoenfeld's residuals; the Hessian's upper triangle with
-    each event weighted by `g` and by `g2`, its square; and, from guarded sites, a rounded number
-    of the site's comparable `pairs` and of `concordant` ones.
+    each event weighted by `g` and by `g2`, its square; and, from guarded sites, the `pairs` of
+    the site's own patients that are concordant, and that are comparable.
     """
 
     kind: Literal["proportionality"] = "proportionality"

@@ -1,6 +1,7 @@
 """A study made exact: all that a site needs to build the same columns as every other."""
 
 import itertools
+import math
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -87,6 +88,10 @@ class Plan(Schema):
         return {
             v: v.bands or ("no", "yes") if v.condition else self.levels[v.column] for v in variables
         }
+
+    @property
+    def stratum_count(self) -> int:
+        return math.prod(map(len, self.strata().values()))
 
     def stratum(self, code: int) -> str:
         """Its name."""

@@ -111,7 +111,16 @@ def _on_grid(federation: Federation, plan: Plan, notes: list[str]) -> Iterator[C
         raise StudyError("served sites give no curves by site(); choose one with `sites`")
     grid = times.grid(federation, wide=False)
     notes.append(grid.note + " The curves fall evenly within each.")
+    if any(federation.covers):
+        notes.append(
+            "Not exact: beside an earlier study these counts would have singled out a patient, so "
+            "the sites moved times by up to one interval and counts by a few patients."
+        )
     for code, counts in enumerate(grid.counts.clip(0)):
+        counts[:2, -1] = (
+            0,
+            counts[:2, -1].sum(),
+        )  # follow-up ends with the cell that has no end
         if len(cells := np.flatnonzero(counts.sum(axis=0) > 1e-6)):
             events, censored, entries = counts[:, : cells[-1] + 1]
             yield Curve(

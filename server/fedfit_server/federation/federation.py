@@ -56,6 +56,7 @@ class Federation:
         self._opening: tuple[Request, Totals] | None = None
         self.relay: Callable[[list[Question]], list[Sums]] | None = None
         """Takes over the questions of dialogues, for a model that must add to them."""
+        self._rounding: Request | None = None
         self._latest: tuple[Request, Totals] | None = None
         self._replayed = False
         self._expected: Collection[str] = ()
@@ -107,6 +108,8 @@ class Federation:
             raise Refused(*totals.refusal, totals.rule)
         if questions[0].kind == "open":
             self._opening = request, totals
+        if questions[-1].kind == "life_table":
+            self._rounding = request
         if sites is None:
             self._latest = request, totals
         return totals
@@ -153,6 +156,8 @@ class Federation:
         for site, facts in totals.facts.items():
             if facts["version"] != opened.facts[site]["version"]:
                 raise DataError(f"site {site}: its data changed during the run; start a new run")
+        if self._rounding:
+            self.summation.total(self.links, self._rounding)
 
     def _repeat(self, request: Request, earlier: Totals) -> None:
         """Until a study is opened no site has named its data's version, so compare the sums."""

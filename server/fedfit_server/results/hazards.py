@@ -65,6 +65,8 @@ class Survival(Schema):
     """Harrell's. On served sites it is of the pairs of patients at one site."""
     tests: list[TrendTest] = []
     baseline: Baseline | None = None
+    step: float | None = None
+    """The least interval to which sites rounded the times, if they did."""
 
     def add_to(self, section: Section, guarded: bool) -> None:
         section.facts["Events"] = f"{self.events:,}"

@@ -157,7 +157,7 @@ class Result(Schema):
 
     @property
     def exact(self) -> bool:
-        return not self.cover
+        return not (self.cover or any(e.survival and e.survival.step for e in self.estimates))
 
     @property
     def converged(self) -> bool:

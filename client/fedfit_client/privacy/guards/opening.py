@@ -54,6 +54,8 @@ class Opening:
         """By degree, the last weights that were checked jointly, and the masses found."""
         self._blocks: dict[bytes, Block] = {}
         self.cover: list[Partner] = []
+        self.seed = ""
+        """Of the cover, if any site adds some."""
         self.curvature: list[Partner] = []
         """Cover for sums of products only, on which no optimum depends."""
 
@@ -94,6 +96,10 @@ class Opening:
                 last = self._add(term, sketch, other, columns[0] in traced)
                 if other is not None:
                     self._terms.append([last, *(self._groups[1 + column][1] for column in columns)])
+        strata = self.design.strata(plan)
+        self._terms.append(
+            [self._add(name, self.patients.sketch(rows), rows) for name, rows in strata]
+        )
         self._response = self._add(plan.response, sketches[-1], odd[-1])
         ones, rest = self.basis[:1], sketches[MAX_GROUPS:-1]
         rest = (rest - rest @ ones.T @ ones) * (self.patients.room > 2)
@@ -188,6 +194,7 @@ class Opening:
         exposed.update(*(term for term in self._terms if not exposed.isdisjoint(term)))
         if self._response and self._response.graded and self._response.dependent:
             exposed.discard(self._response)  # an outlier, which a robust fit must be able to take
+        self.seed = "".join(group.seed for group in groups if group in exposed)
         for group in groups:
             among = self._everyone if group.graded else group.members
             verdict.close |= group.close
@@ -252,6 +259,10 @@ class Opening:
         """The study's rows, and then each level that some site has."""
         groups = (group for _, group in self._groups if group is not self._response)
         return [group for group in groups if not group.graded and group.total]
+
+    def go_on_with(self, design: Design) -> None:
+        """One with the same rows and columns."""
+        self.design, self._blocks = design, {}
 
     def block(self, rows: Indices) -> Block:
         """Remembered, since finding it takes a pass over the design."""

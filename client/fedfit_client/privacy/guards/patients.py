@@ -54,6 +54,10 @@ class Patients:
         _, index, counts = np.unique(self.codes, return_inverse=True, return_counts=True)
         return np.asarray(1 / counts[index], np.float64)
 
+    def noise(self, seed: str) -> Array:
+        """For each row, its patient's own number between −1 and 1."""
+        return np.asarray(scramble(self.codes ^ _number(seed)) / 2**62 - 1, np.float64)
+
     def partners(self, seed: str, among: np.ndarray, amplitude: float) -> list[Partner]:
         """The same for the same seed, so that asking again averages nothing out."""
         places = among.nonzero()[0]

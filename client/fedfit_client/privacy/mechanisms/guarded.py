@@ -13,6 +13,7 @@ from fedfit_client.privacy.guards import legacy
 from fedfit_client.privacy.guards.answers import Answer, Opened
 from fedfit_client.privacy.guards.criteria import Criteria
 from fedfit_client.privacy.guards.identities import Identities
+from fedfit_client.privacy.guards.intervals import Intervals, RiskAnswer, needs_intervals
 from fedfit_client.privacy.guards.review import Part, Review, Setting
 from fedfit_client.privacy.guards.tables import Table
 from fedfit_client.privacy.guards.window import Entry, Window
@@ -20,11 +21,14 @@ from fedfit_client.privacy.mechanisms.base import Note, Statistics
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
 from fedfit_client.runs import Run
+from fedfit_client.statistics.base import Statistic
+from fedfit_client.statistics.cox import RiskSetSums
 from fedfit_common.errors import Refused, Rule, UnknownStudy
 from fedfit_common.labels import fold
 from fedfit_common.protocol.envelope import Facts, Reply, Request
 from fedfit_common.protocol.masking import hessian_limit
 from fedfit_common.protocol.setup import Open, TableQuestion
+from fedfit_common.protocol.survival import LifeTable
 from fedfit_common.study.definition import Study
 from fedfit_common.study.plan import Plan
 
@@ -53,6 +57,7 @@ class GuardedSession:
         self._admitted = self._exact = False
         self._opened: dict[str, Opened] = {}
         """By audience."""
+        self._intervals: dict[str, Intervals] = {}
         self._review: Review | None = None
         self._subject, self._written = "", set[str]()
 
@@ -129,10 +134,30 @@ class GuardedSession:
                 opened = Opened(setting, run.opened, question.plan, statistic, facts)
                 self._opened[setting.audience] = opened
                 parts.append(opened)
+            elif isinstance(question, LifeTable) or needs_intervals(question):
+                parts.append(self._over_time(run, setting, statistic, fresh))
             else:
                 parts.append(Answer(setting, statistic, self._opening(run, setting).parts, fresh))
         self._review = Review(setting, parts)
         return self._review
+
+    def _over_time(
+        self, run: Run, setting: Setting, statistic: Statistic[Any], fresh: list[Entry]
+    ) -> Part:
+        """Only rounded times enter a sum that is kept apart by time."""
+        assert self._plan is not None
+        opened, question = self._opening(run, setting), statistic.question
+        opening, intervals = opened.parts[0], self._intervals.get(setting.audience)
+        if isinstance(question, LifeTable):
+            if intervals and intervals.question != question:
+                raise Refused.by(Rule.FROZEN, "a run keeps its intervals of time. Start a new run")
+            self._intervals[setting.audience] = Intervals(setting, opening, self._plan, question)
+            return self._intervals[setting.audience]
+        if intervals is None or intervals.design is not opening.design:
+            raise UnknownStudy(run.site, "the study's times are not rounded yet")
+        if isinstance(statistic, RiskSetSums):
+            return RiskAnswer(setting, statistic, opening, intervals, fresh)
+        return Answer(setting, statistic, opened.parts, fresh)
 
     def _opening(self, run: Run, setting: Setting) -> Opened:
         """A design that passed among many sites must pass again before this one answers alone."""

@@ -90,7 +90,7 @@ class _Parser:
         if self.times and self.times[-1] in (*formula.variables, *formula.strata):
             raise StudyError(f"the time {self.times[-1].label!r} is also among the covariates")
         labelled, unknotted = dict[str, Variable](), formula.unknotted
-        for variable in formula.parts[1:]:
+        for variable in formula.parts[1 + len(self.times) :]:
             if len(response.columns) == 1 and response.column in variable.columns:
                 raise StudyError(f"the response {response.column!r} is also among the covariates")
             for column in () if variable.condition else variable.columns:

@@ -7,6 +7,8 @@
 With `strata(site())` every risk set lies within a site, and only the usual sums leave.
 """
 
+from dataclasses import replace
+
 from fedfit_common.errors import DataError, StudyError
 from fedfit_server.federation.federation import Federation
 from fedfit_server.methods import newton
@@ -34,6 +36,13 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         shared = SharedRiskSets(federation, problem, rows.event_times())
     checks = Checks(federation, problem, shared, grid)
     federation.relay = checks.relay
-    [estimate] = newton.fit(federation, problem, notes)
+    [estimate] = newton.fit(federation, _roughly(problem) if grid else problem, notes)
     federation.relay = None
     return [estimate.model_copy(update={"survival": checks.finish(estimate)})]
+
+
+def _roughly(problem: Problem) -> Problem:
+    """A step of 0.03 standard errors may be the last: rounded times move a fit by more."""
+    study = problem.study
+    study = study.model_copy(update={"tol": study.tol or 1e-3 / problem.rows})
+    return replace(problem, plan=problem.plan.model_copy(update={"study": study}))

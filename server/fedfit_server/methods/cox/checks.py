@@ -56,7 +56,7 @@ class Checks:
         *answers, sums = ask([*questions, question])
         self._tests = _trend_tests(problem, hessian.columns, answers[index] | sums)
         if "pairs" in sums and not problem.penalty:
-            self._pairs = float(sums["concordant"]), float(sums["pairs"])
+            self._pairs = float(sums["pairs"][0]), float(sums["pairs"][1])
         return answers
 
     def finish(self, estimate: Estimate) -> Survival:
@@ -80,6 +80,7 @@ class Checks:
             concordance=concordant / pairs if pairs else None,
             tests=self._tests,
             baseline=baseline,
+            step=self._grid.step if self._grid else None,
         )
 
 
