@@ -36,7 +36,7 @@ class PartialLikelihood:
     def __init__(
         self, block: TimedBlock, shift: Array, at: Point, columns: Indices, totals: RiskTotals
     ) -> None:
-        self.block, self.efron = block, Efron(totals)
+        self.y, self.efron = block.y, Efron(totals)
         self.index = block.index(totals.events)
         self.z = block.z(shift, columns)
         self.eta = block.predictor(at, shift).clip(-FARTHEST, FARTHEST)
@@ -53,12 +53,12 @@ class PartialLikelihood:
 
     @cached_property
     def martingale(self) -> Array:
-        return self.block.y - self.expected()
+        return self.y - self.expected()
 
     @cached_property
     def losses(self) -> Array:
         logs = np.append(self.efron.logs() / self.efron.counts, 0)
-        return np.asarray(self.block.y * (logs[self.index.last] - self.eta))
+        return np.asarray(self.y * (logs[self.index.last] - self.eta))
 
     def schoenfeld(self, weights: Array) -> Array:
         """Σ w·(z − the risk set's mean), for weights that are 0 but at events."""
@@ -96,7 +96,7 @@ class PartialLikelihood:
         # For a row whose event is tied: what it is spared, and how its set's mean is tilted.
         spared = efron.spared[:, None] * efron.tied_means + squares[:, None] * efron.tilt
         tilts = (efron.spared / efron.counts[index.tied])[:, None] * efron.tilt
-        own = self.block.y / np.append(efron.size, np.inf)[index.last]
+        own = self.y / np.append(efron.size, np.inf)[index.last]
         for rows in _pieces(self.z):
             last, risk = index.last[rows], self.risk[rows, None]
             scores = means.take(last, axis=0)
@@ -114,7 +114,7 @@ class PartialLikelihood:
 
 def _pieces(z: Array) -> Iterator[slice]:
     """Of rows, few enough to stay in the cache."""
-    step = max(2**15 // z.shape[1], 256)
+    step = max(2**14 // z.shape[1], 256)
     return (slice(start, start + step) for start in range(0, max(len(z), 1), step))
 
 

@@ -1,6 +1,5 @@
 """Rows that are followed over time, and the risk sets that they are in."""
 
-import base64
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -59,11 +58,12 @@ class FollowUp(NamedTuple):
 
 
 def pack(rows: FollowUp, eta: Array) -> str:
-    return base64.b64encode(np.array([*rows, eta], "<f8").tobytes()).decode()
+    """As text, with a character for each byte, since facts hold no arrays."""
+    return str(np.array([*rows, eta], "<f8", order="C").data, "latin-1")
 
 
 def unpack(text: str) -> Array:
-    return np.frombuffer(base64.b64decode(text), "<f8").reshape(5, -1)
+    return np.frombuffer(text.encode("latin-1"), "<f8").reshape(5, -1)
 
 
 class RiskIndex:

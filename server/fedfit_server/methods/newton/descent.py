@@ -166,8 +166,11 @@ class Descent:
         Hessian's bytes, so those are asked sparingly."""
         if not self.weighted or not (loss.uneven or (loss == self.loss and self.weight < 0.6)):
             return False
+        # Over many risk sets, working one out takes longer than the round that it might save.
+        costly = loss.timed and self.problem.rows * len(self.theta) > 1e6
         cheap = isinstance(self.curvature, curvature.WorkingSet)
         cheap &= self.curvature.problem is self.problem  # secants mend a sample's Hessian best
+        cheap &= self.problem.guarded or not costly
         return cheap or slow or not self.curvature.sharp
 
     def show(self, proposal: Proposal) -> None:
