@@ -141,6 +141,17 @@ def test_patients_with_any_number_of_visits_are_fitted_within_their_cover(kind):
     assert (abs(found.estimate - exact.estimate) < 0.3 * exact.std_error).all()
 
 
+def test_a_fit_that_cover_swamps_is_not_called_converged():
+    rng = np.random.default_rng(29)  # one patient has a large share of all the counts
+    sizes = rng.geometric(rng.uniform(0.1, 0.5), rng.choice([30, 60, 120]))
+    study, reasons = {"formula": "y ~ x + w + (1 | ward)", "family": "poisson"}, []
+    for _ in range(3):  # with some secrets the cover throws the fit so far that a site refuses
+        with suppress(Refused):
+            sites = Sites(by_site(wards("poisson", sizes, 0.5, 29)), id_column="ward")
+            reasons.append(sites.fit(**study).estimates[0].reason)
+    assert reasons and all("cover swamps" in reason for reason in reasons)
+
+
 def test_seventeen_hospitals_give_the_exact_fits():
     table = pd.read_csv(shared_data("azpro.csv"))
     sites = Sites([rows for _, rows in table.groupby("hospital")])

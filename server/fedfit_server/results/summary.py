@@ -29,6 +29,7 @@ _STATISTICS = {
     "aic": "AIC",
     "r_squared": "R-squared",
     "adjusted_r_squared": "Adj. R-squared",
+    "group_sd": "Group SD",
     "residual_sd": "Residual SD",
 }
 

@@ -29,6 +29,8 @@ from fedfit_server.results.result import Estimate, Inference, RandomIntercept
 
 MAX_ROUNDS = 100
 _FIRST_VARIANCE = 0.25
+_MOST_COVER = 1
+"""In squared standard errors."""
 _SLIGHT = 0.05
 """In the log-likelihood. Cover, or quadrature's error, can outweigh a change of this size."""
 
@@ -51,6 +53,11 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         return [Estimate(intercept=intercept, coef=coef, converged=False, reason=reason)]
     frame = Frame(problem, source.columns, source.gram)
     end, reason = federation.hold(_search(frame, descent, limit, federation.covers))
+    if federation.covers[-1] > _MOST_COVER:
+        reason = (
+            "A patient stands out so far that the guards' cover swamps the fit. Limit the rows "
+            "with `where`, or ask the stewards to approve the study exactly."
+        )
     if not (end.variance or reason):
         notes.append(
             "The groups differ no more than chance would make them, so the variance of their "
