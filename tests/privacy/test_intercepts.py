@@ -141,6 +141,7 @@ def test_patients_with_any_number_of_visits_are_fitted_within_their_cover(kind):
     assert (abs(found.estimate - exact.estimate) < 0.3 * exact.std_error).all()
 
 
+@pytest.mark.slow
 def test_a_fit_that_cover_swamps_is_not_called_converged():
     rng = np.random.default_rng(29)  # one patient has a large share of all the counts
     sizes = rng.geometric(rng.uniform(0.1, 0.5), rng.choice([30, 60, 120]))
