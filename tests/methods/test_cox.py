@@ -84,6 +84,13 @@ def test_ties_strata_late_entry_an_offset_and_patients_as_in_r():
         )
 
 
+def test_lung_clustered_by_institution_as_in_r():
+    errors = np.sqrt(18 / 17) * np.array([0.0068887, 0.1122867, 0.117616])
+    for cluster, split_by in ("inst", None), ("inst", "inst"), ("site", "inst"):
+        model = fedfit.fit({"formula": LUNG, "cluster": cluster}, lung(), split_by=split_by)
+        check(model, [0.011232, -0.556593, 0.469216], errors)
+
+
 def test_wide_totals_come_in_several_rounds(monkeypatch):
     table = cohort(200, 2)
     whole = fedfit.fit("Surv(time, status) ~ x + z + u", table, split_by="site")

@@ -82,6 +82,12 @@ def test_strata_and_late_entry_stay_near_the_pooled_answer(count, late):
     assert ((ours.survival - exact.survival) / (exact.upper - exact.lower)).abs().max() < 1 / 8
 
 
+def test_errors_clustered_by_site():
+    table, study = cohort(800, 8), {"formula": COX, "cluster": "site"}
+    ratio = distance(sites(table, 8).fit(**study), study, [table[i::8] for i in range(8)])[1]
+    assert ratio == pytest.approx(1, abs=0.15)
+
+
 def test_a_cross_validated_scad_fit():
     table = cohort(600, 5)
     result = sites(table).fit(formula=f"{COX} + u", penalty="scad", alpha="cv")
