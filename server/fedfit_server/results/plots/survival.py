@@ -31,7 +31,13 @@ def kaplan_meier(curves: list[Curve], time: str, ticks: Array, test: str) -> Spe
     return figure(
         data,
         height + 60,
-        xaxis=axis(escape(time), tickvals=ticks.tolist(), range=[-0.03 * end, 1.02 * end]),
+        xaxis=axis(
+            escape(time),
+            showgrid=False,
+            zeroline=False,
+            tickvals=ticks.tolist(),
+            range=[-0.03 * end, 1.02 * end],
+        ),
         yaxis=axis("Survival probability", range=[0, 1.02], domain=[1 - _PLOT / height, 1]),
         yaxis2=axis(
             domain=[0, _LINE * count / height],
