@@ -154,7 +154,9 @@ def test_a_roster_of_two_is_refused():
     sites.open()
     request = sites.links[0].seen[-1][0]
     with pytest.raises(Refused, match="masks: "):
-        sites.links[0].site.handle(request.model_copy(update={"roster": request.roster[:2]}))
+        sites.links[0].site.handle(
+            request.model_copy(update={"roster": request.roster[:2], "nonce": "new"})
+        )
 
 
 def test_the_server_cannot_read_or_garble_the_evidence():

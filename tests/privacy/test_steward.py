@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from datetime import date
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -13,6 +14,7 @@ from fedfit.cli import app
 from fedfit_client.data.loading import load
 from fedfit_client.privacy.audit import AuditLog, Verification, fingerprint
 from fedfit_client.privacy.policy import Policy, StandingRule
+from fedfit_client.privacy.steward import steward as open_steward
 from fedfit_client.site import Site
 from fedfit_common.errors import Pending, Refused
 from fedfit_common.protocol import wire
@@ -155,3 +157,21 @@ def test_the_approval_text_admits_what_a_published_method_releases(tmp_path, ste
     )
     assert "No row" in usual and "models fitted" not in usual
     assert "No row" not in published and "models fitted" in published
+
+
+def test_an_exact_approval_lifts_this_sites_cover_and_no_other_sites(tmp_path):
+    def first_gap(column):
+        return np.where(np.arange(100) == 0, np.nan, column)
+
+    data = [table(100, seed) for seed in range(3)]
+    data = [part | {"g": part["b"], "h": part["c"]} for part in data]
+    data[0]["g"], data[1]["h"] = first_gap(data[0]["g"]), first_gap(data[1]["h"])
+    sites = Sites(data, tmp_path)
+    sites.fit(formula="y ~ a", loss="squared")
+    studies = [{"formula": formula, "loss": "squared"} for formula in ("y ~ g", "y ~ h")]
+    assert not any(sites.fit(**study).exact for study in studies)
+    with open_steward(tmp_path / "s0") as steward:
+        for case in steward.approvals.all():
+            assert steward.approve(case.id, exact=True).decision == "exact"
+    own, other = (sites.fit(**study) for study in studies)
+    assert own.exact and own.rows == 299 and not other.exact

@@ -59,6 +59,7 @@ class MaskedSession:
     def __init__(self, inner: JointSession, site: Masked) -> None:
         self._inner, self._site = inner, site
         self._subject = ""
+        self._masks: Masks
         self._replies: dict[bytes, Reply] = {}
         """On that subject, by the evidence that came with the request."""
 
@@ -82,8 +83,8 @@ class MaskedSession:
     def release(self, run: Run, request: Request, statistics: Statistics) -> Reply:
         if not request.roster:
             return self._inner.release(run, request, statistics)
-        subject = digest(request.nonce, run.plan_id, *request.roster, *request.questions)
-        if subject != self._subject:
+        subject = digest(request.nonce, run.plan_id, *request.questions)
+        if subject != self._subject or request.roster != self._masks.roster:
             self._subject, self._replies = "", {}
             self._masks = self._site.masks(request.roster, subject)
             if request.evidence:
