@@ -10,7 +10,7 @@ from fedfit_client.data.arrays import Arrays
 from fedfit_client.data.loading import from_frame
 from fedfit_client.privacy.policy import Policy, StandingRule
 from fedfit_client.site import Site
-from fedfit_common.errors import Refused
+from fedfit_common.errors import Refused, StudyError
 from fedfit_common.families import Quantile
 from fedfit_common.protocol.fitting import Gradient, Point
 from fedfit_common.protocol.setup import Open
@@ -102,7 +102,7 @@ class Sites:
             if not isinstance(self.tables[0], Arrays):
                 study |= {"formula": f"y ~ {rng.choice([*'abc'])}"}
                 study |= {"where": f"{rng.choice([*'abc'])} > {rng.choice([-1, -0.5, 0])}"}
-            with suppress(Refused):
+            with suppress(Refused, StudyError):
                 self.fit(**study)
 
     def open(self, among=None, plan=None, **study):

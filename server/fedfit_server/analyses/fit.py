@@ -53,7 +53,7 @@ def fit(federation: Federation, study: Study, features: tuple[str, ...] = ()) ->
     if cover := _cover(federation.rounds[first:], federation.covers[first:]):
         notes.append(
             "Not exact: the sites added cover to sums that would have singled out a patient. "
-            f"Estimates and their errors may be off by about {cover:g} standard errors."
+            f"Estimates may be off by about {cover:g} standard errors, which are themselves rough."
         )
     return Result(
         version=__version__,

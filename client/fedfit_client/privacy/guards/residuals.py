@@ -70,6 +70,6 @@ def _beyond(sketch: Array, basis: Array) -> Array:
 def _restore(rest: Array, basis: Array) -> Array:
     """Least squares spreads a spike over the other buckets. Refit without the likeliest one."""
     free = 1 - np.einsum("ij,ij->j", basis, basis)
-    free[free < 0.02] = np.inf
+    free[free < 0.1] = np.inf  # what is known has isolated those already
     bucket = (rest * rest / free).argmax()
     return np.asarray(rest + rest[bucket] / free[bucket] * (basis[:, bucket] @ basis))

@@ -84,9 +84,10 @@ class Weighting:
         if np.linalg.norm(sketch - before) < np.linalg.norm(before) / 2:
             known[self._plain] = masses / 2
         # A handful of patients always look singled out. Larger sites notice if they really are.
-        heeded = (spare >= 8) | (shares * setting.sites >= 1)
+        heeded = shares * setting.sites >= 1
+        heeded[self._plain] |= spare[self._plain] >= 8
         heeded[0] |= degree < 2 and patients.room > 1
-        heeded[3 : 1 + len(differences)] = True
+        heeded[3:4] |= (degree == 1) & (spare[3:4] >= 4)  # no other site could tell
         doubtful = self.check.doubtful(shares, heeded, known) or (large and silent)
         self.doubtful = doubtful and not self._passed
 
@@ -111,11 +112,15 @@ class Weighting:
         self._twin = bool(same.any())
         if self._twin:  # other rows, if any, were judged when the design was opened
             lengths[same | [other.criteria != entry.criteria for other in near + struck]] = np.inf
+        # A difference longer than the sketch is just the earlier one, unless patients are few.
+        far = lengths > np.linalg.norm(entry.sketch)
+        lengths[far & ((room >= 8) | (np.arange(len(far)) >= len(near)))] = np.inf
         found = [
             Residual(differences[part.argmin()], room) if np.isfinite(part).any() else nothing
             for part in (lengths[: len(near)], lengths)
         ]
-        return [*found, *pursue(entry.sketch, self._opening.basis, clear, depths, room, _NOISE)]
+        basis = self._opening.basis[: 1 if self._degree == 2 else None]
+        return [*found, *pursue(entry.sketch, basis, clear, depths, room, _NOISE)]
 
     def conclude(self, totals: Array | None, verdict: Verdict) -> list[Partner]:
         """The rows whose weights must change, and by how much."""
@@ -144,7 +149,8 @@ class Weighting:
                 rows = np.flatnonzero(level & (patients.buckets == bucket))
                 partners += [Partner(row, -float(self._weights[row][0])) for row in rows[:, None]]
                 continue
-            if not index or not among.any():  # cover as large as the whole sum would spoil it
+            # Cover as large as the whole sum would spoil it.
+            if not index or not among.any() or check.peak[index] > check.mass[0] > 0:
                 raise Refused.by(
                     Rule.EXPOSURE,
                     "one patient would carry nearly all the weight of a sum. Use a robust loss, "
