@@ -46,7 +46,7 @@ def split(
 def _relative(weights: ArrayLike, y: Array) -> Array:
     """So that those above zero have a mean of 1."""
     w = np.asarray(weights, np.float64)
-    if w.shape != y.shape:
+    if w.shape != y.shape[:1]:
         raise DataError(
             f"sample_weight has shape {w.shape}; it needs one for each of {len(y)} rows"
         )

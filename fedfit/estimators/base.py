@@ -74,12 +74,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     "the third argument could be weights or site labels. Give labels as "
                     "sites=..., and weights as sample_weight=..."
                 )
+        x, response = self._validated(X, y)
+        return self._fit(arrays.split(x, self._numbers(response), sites, self._weights(weighting)))
+
+    def _weights(self, weighting: Weighting) -> ArrayLike | None:
         if unknown := weighting.keys() - {"sample_weight"}:
             raise TypeError(f"fit() got an unexpected keyword argument {unknown.pop()!r}")
         if (weights := weighting.get("sample_weight")) is not None and self.method != "newton":
             raise StudyError('sample_weight needs method = "newton"')
-        x, response = self._validated(X, y)
-        return self._fit(arrays.split(x, self._numbers(response), sites, weights))
+        return weights
 
     def _validated(self, X: ArrayLike, y: ArrayLike) -> tuple[Array, np.ndarray]:
         arrays.require_numbers(X)

@@ -1,7 +1,7 @@
 """Cox regression as an estimator."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from fedfit import prediction
 from fedfit.estimators import arrays
-from fedfit.estimators.base import Estimator
+from fedfit.estimators.base import Estimator, Weighting
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 from fedfit_common.survival.concordance import concordance
@@ -34,13 +34,16 @@ class CoxRegressor(Estimator):
         *,
         sites: ArrayLike | None = None,
         strata: ArrayLike | None = None,
+        **weighting: Unpack[Weighting],
     ) -> Self:
         """There is one baseline hazard for all sites, or one for each label in `strata`."""
         times, status = _follow_up(y)
         self.strata_ = None if strata is None else pd.Index(pd.unique(np.ravel(strata))).dropna()
         x, status = self._validated(X, status)
         codes = self._codes(strata, len(x))
-        data = arrays.split(x, np.column_stack([times, codes, status]), sites)
+        data = arrays.split(
+            x, np.column_stack([times, codes, status]), sites, self._weights(weighting)
+        )
         return self._fit(
             {
                 name: replace(part, y=part.y[:, -1], follow_up=part.y[:, :-1])

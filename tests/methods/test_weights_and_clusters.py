@@ -15,6 +15,7 @@ import fedfit
 from fedfit import DataError, HuberRegressor, MatrixRegressor, Model, StudyError
 from fedfit.local import fit_local
 from fedfit_client.privacy.policy import Policy
+from fedfit_common.errors import Refused
 from fedfit_common.study.definition import Study
 from tests.methods.references import fitted_each_way
 from tests.support import shared_data
@@ -169,7 +170,6 @@ def test_scikit_learns_checks_of_weights(check):
         ({"cluster": "site", "penalty": "lasso"}, "needs standard errors"),
         ({"cluster": "arm"}, r'share a label.*"site\(\):arm"'),
         ({"cluster": "site", "formula": "y ~ x + (1 | ward)"}, "a random intercept takes no"),
-        ({"weights": "w", "formula": "Surv(w, event) ~ x"}, "a Cox model .* no weights"),
         ({"cluster": "clinic"}, "no column 'clinic'"),
     ],
 )
@@ -195,6 +195,36 @@ def test_a_cox_model_with_sites_as_clusters_as_in_r():
     ours = fedfit.CoxRegressor(cluster="site")
     ours.fit(frame[["age", "sex"]], frame[["time", "status"]], sites=frame.inst)
     np.testing.assert_allclose(errors(ours), errors(model))
+
+
+@pytest.mark.parametrize("way", ["pooled", "split", "strata", "guarded strata"])
+def test_a_weighted_cox_model_as_in_r(way):
+    """coxph with weights and robust = TRUE, and survfit's curve for a man of 60."""
+    frame = pd.read_csv(shared_data("lung.csv")).dropna(subset="inst")
+    frame = frame.eval("w = 1 + age % 4").eval("hospital = inst % 3").assign(id=frame.index)
+    study = {"formula": "Surv(time, status) ~ age + sex" + " + strata(site())" * ("strata" in way)}
+    study |= {"weights": "w", "cluster": "id"}  # single rows this few would be jackknifed
+    policy = Policy() if "guarded" in way else None
+    model = fedfit.fit(study, frame) if way == "pooled" else by_hospital(frame, policy, **study)
+    expected = (
+        [0.016519, -0.521782, 0.009323, 0.169166]
+        if "strata" in way
+        else [0.016317, -0.541467, 0.009713, 0.169839]
+    )
+    np.testing.assert_allclose(model.coef, expected[:2], atol=1e-2 if policy else 1e-5)
+    plain = errors(model) * (226 / 227) ** 0.5
+    np.testing.assert_allclose(plain, expected[2:], rtol=0.05 if policy else 1e-4)
+    assert model.statistics == {} and model.result.estimates[0].survival.events == 164
+    if way == "split":
+        ours = fedfit.CoxRegressor()
+        x, y = frame[["age", "sex"]], frame[["time", "status"]]
+        ours.fit(x, y, sites=frame.hospital, sample_weight=frame.w)
+        new = pd.DataFrame({"age": [60], "sex": [1]})
+        assert ours.predict_survival(new, [360]).item() == pytest.approx(0.380646, abs=1e-5)
+        with pytest.raises(Refused, match="strata"):
+            by_hospital(frame, Policy(), **study)
+        with pytest.raises(StudyError, match="weights"):
+            fedfit.survival(study | {"formula": "Surv(time, status) ~ sex"}, frame)
 
 
 def test_a_clusters_own_effect_has_no_standard_error():

@@ -125,7 +125,13 @@ def test_the_only_death_of_an_interval_gives_away_neither_its_time_nor_its_covar
         some = [  # in pieces, as no reply may be larger than its rows allow
             federation.ask(RiskSets(at=at, events=piece, columns=[0]))
             for piece in (
-                EventTimes(**{key: value[j : j + 50] for key, value in vars(events).items()})
+                EventTimes(
+                    **{
+                        key: value[j : j + 50]
+                        for key, value in vars(events).items()
+                        if value is not None
+                    }
+                )
                 for j in (0, 50, 100)
             )
         ]

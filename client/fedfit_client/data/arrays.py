@@ -64,7 +64,9 @@ class Arrays:
             if self.follow_up is None:
                 raise DataError("a Cox model needs a formula, as in Surv(time, status) ~ age")
             return timed(
-                Design.of(x, y, groups=groups), self.follow_up[:, :-1], self.follow_up[:, -1]
+                Design.of(x, y, groups=groups, weights=self.weights),
+                self.follow_up[:, :-1],
+                self.follow_up[:, -1],
             )
         if self.columns:
             find = self.columns.table.find

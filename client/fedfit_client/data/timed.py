@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedfit_client.data.block import Block
-from fedfit_client.data.design import Design, MemoryBlocks
+from fedfit_client.data.design import Design, MemoryBlocks, some
 from fedfit_client.data.memo import Memo
 from fedfit_client.release import Release
 from fedfit_common.errors import DataError, StudyError
@@ -32,8 +32,9 @@ class TimedBlock(Block):
         patients: Indices | None,
         offsets: Array | None,
         groups: Indices | None,
+        weights: Array | None,
     ) -> None:
-        super().__init__(z[:, 1:], rows.status, patients, offsets, owned=True, groups=groups)
+        super().__init__(z[:, 1:], rows.status, patients, offsets, True, groups, weights)
         self.origin, self.rows, self._z = self.origin + origin, rows, z
         self.recorded = rows
         """Even if guards have rounded `rows`."""
@@ -47,7 +48,7 @@ class TimedBlock(Block):
 
     @cached_property
     def events(self) -> EventTimes:
-        return self.rows.event_times()
+        return self.rows.event_times(self.weights)
 
     def index(self, events: EventTimes) -> RiskIndex:
         index = self._index
@@ -73,7 +74,7 @@ class TimedBlock(Block):
 
     def copy(self, which: Indices | slice, rows: FollowUp) -> TimedBlock:
         """Of some of its rows, with this follow-up."""
-        vectors = self.patients, self.offsets, self.groups
+        vectors = self.patients, self.offsets, self.groups, self.weights
         others: Any = (None if vector is None else vector[which] for vector in vectors)
         return TimedBlock(self._z[which].copy(), self.origin, rows, *others)
 
@@ -99,10 +100,12 @@ class TimedDesign(Design):
     def in_blocks(self) -> Design:
         """Without its times. Sums over small blocks need less memory."""
         whole = self.blocks
-        parts = MemoryBlocks(whole.x, whole.y, self.patients, whole.offsets, groups=self.groups)
+        parts = MemoryBlocks(
+            whole.x, whole.y, self.patients, whole.offsets, False, self.groups, self.weights
+        )
         for part in parts.blocks:
             part.origin = part.origin + whole.origin
-        return Design(parts, self.shape, self.ids, self.patients, groups=self.groups)
+        return Design(parts, self.shape, self.ids, self.patients, None, self.groups, self.weights)
 
 
 def timed(design: Design, times: Array, strata: Array) -> TimedDesign:
@@ -122,8 +125,9 @@ def timed(design: Design, times: Array, strata: Array) -> TimedDesign:
             origin - piece["origin"]
         )
     offset = offsets[order] if offsets.any() else None
-    block = TimedBlock(z, origin, rows.take(order), patients, offset, groups)
-    return TimedDesign(block, design.shape, design.ids[order], patients, groups=groups)
+    weights = some(design.weights, order)
+    block = TimedBlock(z, origin, rows.take(order), patients, offset, groups, weights)
+    return TimedDesign(block, design.shape, design.ids[order], patients, None, groups, weights)
 
 
 def _contents(block: Block) -> Release:

@@ -31,6 +31,10 @@ class Admission:
                 f"the steward has not consented to {study.method}. Use "
                 f"{listing(self._policy.methods)}, or ask the steward to add it to `methods`",
             )
+        if study.timed and study.weights and not study.site_strata:
+            raise Refused.by(
+                Rule.METHOD, "weighted sums by interval of time stay here. Add strata(site())"
+            )
         present = dataset.catalogue()
         if wrong := self._policy.unlisted(name, study.columns):
             raise Refused.by(

@@ -31,6 +31,7 @@ class TimedMeanSums(MeanSums):
         rows = cast(TimedBlock, block).rows
         lasted = rows.stop - np.maximum(rows.start, 0)
         return super().terms(block, shift) | {
+            "events": Total(block.y, judged=False, sampled=False),
             "lasting": Total(np.sign(lasted)),
             "log_duration": Total(np.log(lasted + (lasted == 0))),
             "log_stop": Total(np.log(rows.stop + (rows.stop == 0))),
@@ -81,7 +82,7 @@ class _CoxSums[Q: BaseModel](RowSums[Q]):
         shift = whole.shift(center)
 
         def own() -> PartialLikelihood:
-            risk = at.loss.mean(whole.predictor(at, shift))
+            risk = whole.weigh(at.loss.mean(whole.predictor(at, shift)))
             totals = risk_totals(whole, shift, risk, some, whole.events)
             return PartialLikelihood(whole, shift, at, some, totals)
 
@@ -124,12 +125,13 @@ class CoxGradient(_CoxSums[Gradient]):
 
 def _hessian(likelihood: PartialLikelihood, g: Array) -> Term:
     expected = likelihood.expected(g)
+    expected = expected if likelihood.weights is None else expected * likelihood.weights
 
     def total(weights: Array) -> Array:
         products = likelihood.products(weights)
         return products - likelihood.mean_products(g) if weights is expected else products
 
-    return Special(expected, total, degree=2)
+    return Special(expected, total, degree=2, sampled=False)
 
 
 class CoxHessian(_CoxSums[Hessian]):
@@ -158,18 +160,20 @@ class CoxScores(_CoxSums[Scores]):
         if self.question.inverse is not None:
             z = block.z(shift, self.question.columns)
             leverage = np.einsum("ij,ij->i", z @ triangle.unpack(self.question.inverse), z)
-            scores = iter([np.vstack([*scores]) / (1 - leverage.clip(0, 0.9)[:, None])])
+            scores = iter(
+                [np.vstack([*scores]) / (1 - block.weigh(leverage).clip(0, 0.9)[:, None])]
+            )
         if starts is not None:
             scores = iter([np.add.reduceat(np.vstack([*scores]), starts)])
         products = triangle.pack(np.asarray(sum(part.T @ part for part in scores)))
         clusters = np.array(float(len(block.y if starts is None else starts)))
-        squares = likelihood.martingale**2
+        squares = block.weigh(likelihood.martingale) ** 2
 
         def total(weights: Array) -> Array:
             return products if weights is squares else likelihood.products(weights)
 
         return {
-            "scores": Special(squares, total, degree=2),
+            "scores": Special(squares, total, degree=2, sampled=False),
             "clusters": Special(np.ones(len(squares)), lambda _: clusters),
         }
 

@@ -25,4 +25,5 @@ class OwnHistories(Statistic[Histories]):
             raise Refused.by(Rule.METHOD, "patients' times never leave a served site")
         block, at = cast(TimedDesign, design).blocks, self.question.at
         eta = block.predictor(at, block.shift(self.center)) if at else np.zeros(len(block.y))
-        return Release(facts={"histories": follow_up.pack(block.rows, eta)})
+        weights = block.weigh(np.ones(len(eta)))
+        return Release(facts={"histories": follow_up.pack(block.rows, eta, weights)})

@@ -36,7 +36,7 @@ class PartialLikelihood:
     def __init__(
         self, block: TimedBlock, shift: Array, at: Point, columns: Indices, totals: RiskTotals
     ) -> None:
-        self.y, self.efron = block.y, Efron(totals)
+        self.y, self.weights, self.efron = block.y, block.weights, Efron(totals)
         self.index = block.index(totals.events)
         self.z = block.z(shift, columns)
         self.eta = block.predictor(at, shift).clip(-FARTHEST, FARTHEST)
@@ -77,7 +77,8 @@ class PartialLikelihood:
         The intercept's line is left as it is, since it is not fitted and gives the mean curvature.
         """
         index, efron = self.index, self.efron
-        own = np.bincount(index.slots, minlength=index.size) * g
+        weights = None if self.weights is None else self.weights[index.dead]
+        own = np.bincount(index.slots, weights, index.size) * g
         share = (own / efron.counts)[index.tied]
         across = efron.tied_means.T * (share * efron.spared) @ efron.tilt
         total = _gram(efron.totals.at_risk, own / efron.size**2) + across + across.T
@@ -109,7 +110,7 @@ class PartialLikelihood:
             some = slice(*np.searchsorted(index.tied_rows, [rows.start, rows.stop]))
             tied, slots = index.tied_rows[some] - rows.start, index.tied_slots[some]
             scores[tied] -= risk[tied] * spared[slots] + tilts[slots]
-            yield scores
+            yield scores if self.weights is None else scores * self.weights[rows, None]
 
 
 def _pieces(z: Array) -> Iterator[slice]:

@@ -14,11 +14,15 @@ class EventTimes(Schema):
     strata: Array
     times: Array
     counts: Array
+    weights: Array | None = None
+    """Of those events in all, if there are sampling weights."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if not self.strata.shape == self.times.shape == self.counts.shape == (self.times.size,):
             raise ValueError("strata, times and counts must be lists of one length")
+        if self.weights is not None and self.weights.shape != self.counts.shape:
+            raise ValueError("weights must be as many as counts")
         return self
 
     def same(self, other: Self) -> bool:

@@ -169,8 +169,8 @@ class Study(Options):
         formula = self.terms()
         if self.has_model and self.timed != bool(formula and formula.times):
             raise ValueError('a response Surv(time, status) and family = "cox" go together')
-        if self.timed and (self.holdout or self.weights or self.residual_bins):
-            raise ValueError("a Cox model holds no rows out, and takes no weights or residual_bins")
+        if self.timed and (self.holdout or self.residual_bins):
+            raise ValueError("a Cox model holds no rows out, and takes no residual_bins")
         if self.random_intercept and (self.weights or self.cluster or self.residual_bins):
             raise ValueError("a random intercept takes no weights, cluster or residual_bins")
         if self.timed or (formula and not formula.intercept):

@@ -14,11 +14,12 @@ class Efron:
     """Each figure is for an event time, or for a tied one, and is a sum over its events."""
 
     def __init__(self, totals: RiskTotals) -> None:
-        self.totals, self.counts, self.tied = totals, totals.events.counts, totals.events.tied
+        self.totals, self.tied, events = totals, totals.events.tied, totals.events
+        self.counts = events.counts if events.weights is None else events.weights
         self.size = np.maximum(totals.at_risk[:, 0], 1e-100)
-        ties = np.rint(self.counts[self.tied]).astype(np.int64)
+        ties = np.rint(events.counts[self.tied]).astype(np.int64)
         self._starts = np.cumsum(ties) - ties
-        self._each = self.counts[self.tied] / ties  # 1, unless guards reweigh some rows
+        self._each = self.counts[self.tied] / ties  # 1, unless rows have weights
         gone = (np.arange(ties.sum()) - self._starts.repeat(ties)) * (1 / ties).repeat(ties)
         dying = totals.dying[:, 0]
         self._left = np.maximum(self.size[self.tied], dying).repeat(ties) - gone * dying.repeat(

@@ -49,21 +49,23 @@ class FollowUp(NamedTuple):
             order = order[np.argsort(self.stratum[order], kind="stable")]
         return order
 
-    def event_times(self) -> EventTimes:
-        dead = self.take(np.flatnonzero(self.status))
-        _, times, strata, _ = dead.take(dead.order())
+    def event_times(self, weights: Array | None = None) -> EventTimes:
+        dead = np.flatnonzero(self.status)
+        dead = dead[self.take(dead).order()]
+        times, strata = self.stop[dead], self.stratum[dead]
         first = np.flatnonzero(np.diff(times, prepend=ALWAYS) + 1j * np.diff(strata, prepend=-1))
         counts = np.diff(first, append=len(times))
-        return EventTimes(strata=strata[first], times=times[first], counts=counts)
+        totals = None if weights is None else np.add.reduceat(weights[dead], first)
+        return EventTimes(strata=strata[first], times=times[first], counts=counts, weights=totals)
 
 
-def pack(rows: FollowUp, eta: Array) -> str:
+def pack(rows: FollowUp, eta: Array, weights: Array) -> str:
     """As text, with a character for each byte, since facts hold no arrays."""
-    return str(np.array([*rows, eta], "<f8", order="C").data, "latin-1")
+    return str(np.array([*rows, eta, weights], "<f8", order="C").data, "latin-1")
 
 
 def unpack(text: str) -> Array:
-    return np.frombuffer(text.encode("latin-1"), "<f8").reshape(5, -1)
+    return np.frombuffer(text.encode("latin-1"), "<f8").reshape(6, -1)
 
 
 class RiskIndex:

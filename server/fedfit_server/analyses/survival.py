@@ -74,6 +74,8 @@ def _stratified(study: Study) -> Study:
     formula = study.terms()
     if formula is None or not formula.times:
         raise StudyError("survival curves need a formula such as Surv(time, status) ~ group")
+    if study.weights or study.cluster:
+        raise StudyError("survival curves take no weights or cluster")
     simple = all(len(term) == 1 and term[0].groups for term in formula.terms)
     if not simple or formula.uses_rest or formula.offsets or (formula.terms and formula.strata):
         raise StudyError(
@@ -88,7 +90,7 @@ def _stratified(study: Study) -> Study:
 
 def _exact(federation: Federation, plan: Plan) -> Iterator[Curve]:
     apart = plan.study.site_strata
-    rows, _ = times.histories(federation, apart=apart)
+    rows, *_ = times.histories(federation, apart=apart)
     if len(codes := np.unique(rows.stratum)) > MAX_GROUPS:
         raise DataError(f"there are over {MAX_GROUPS} groups; band a number as in cut(age, [65])")
     for code in codes:

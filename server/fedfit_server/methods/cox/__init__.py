@@ -24,7 +24,7 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         raise StudyError(
             "a Cox model needs a covariate that varies; for curves alone use `fedfit survival`"
         )
-    if federation.opening_sums["y"] < 0.5:
+    if federation.opening_sums["events"] < 0.5:
         raise DataError("no row has an event, so there is no hazard to fit")
     grid = shared = None
     if problem.guarded and not problem.study.site_strata:
@@ -32,8 +32,8 @@ def fit(federation: Federation, problem: Problem, notes: list[str]) -> list[Esti
         shared = SharedRiskSets(federation, problem, grid.events())
         notes.append(grid.note + " With strata(site()) they are exact.")
     elif len(federation.links) > 1 and not problem.study.site_strata:
-        rows, _ = times.histories(federation)
-        shared = SharedRiskSets(federation, problem, rows.event_times())
+        rows, _, weights = times.histories(federation)
+        shared = SharedRiskSets(federation, problem, rows.event_times(weights))
     checks = Checks(federation, problem, shared, grid)
     federation.relay = checks.relay
     [estimate] = newton.fit(federation, _roughly(problem) if grid else problem, notes)

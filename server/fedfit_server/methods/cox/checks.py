@@ -43,7 +43,7 @@ class Checks:
         federation, problem = self._federation, self._problem
         ask = self._shared.relay if self._shared else lambda some: federation.exchange(some).sums
         last = federation.phase == "inference" and any(q.kind == "errors" for q in questions)
-        if not last:
+        if not last or problem.design_effect:  # its variance would not allow for weights
             return ask(questions)
         [(index, hessian)] = [(i, q) for i, q in enumerate(questions) if isinstance(q, Hessian)]
         assert hessian.at is not None and hessian.columns is not None
@@ -68,16 +68,19 @@ class Checks:
         at, baseline = Point(loss=cast(Tagged, problem.family), coef=estimate.coef), None
         concordant, pairs = self._pairs
         if estimate.converged and not problem.guarded:
-            rows, eta = times.histories(federation, at, problem.center, apart)
+            rows, eta, weights = times.histories(federation, at, problem.center, apart)
             rows, eta = rows.take(order := rows.order()), eta[order]
-            index = RiskIndex(rows, rows.event_times())
+            weights = None if weights is None else weights[order]
+            index = RiskIndex(rows, rows.event_times(weights))
             concordant, pairs = concordance(rows, index, eta)
-            baseline = _exact(rows, index, problem.family.mean(eta))
+            baseline = _exact(
+                rows, index, problem.family.mean(eta) * (1 if weights is None else weights)
+            )
         elif estimate.converged and self._shared and self._grid:
             baseline = _on_grid(self._shared.totals(at), self._grid)
         return Survival(
-            events=round(float(federation.opening_sums["y"])),
-            concordance=concordant / pairs if pairs else None,
+            events=round(float(federation.opening_sums["events"])),
+            concordance=concordant / pairs if pairs and not problem.design_effect else None,
             tests=self._tests,
             baseline=baseline,
             step=self._grid.step if self._grid else None,

@@ -25,18 +25,18 @@ def histories(
     at: Point | None = None,
     center: Array | None = None,
     apart: bool = False,
-) -> tuple[FollowUp, Array]:
-    """All rows of own data, and their linear predictors.
+) -> tuple[FollowUp, Array, Array | None]:
+    """All rows of own data, their linear predictors, and any sampling weights.
 
     If sites are strata `apart`, a row's is its own times the number of sites, plus its site's.
     """
     facts = federation.exchange([Histories(at=at, center=center)]).facts
     parts = [follow_up.unpack(str(facts[link.name]["histories"])) for link in federation.links]
-    start, stop, stratum, status, eta = np.hstack(parts)
+    start, stop, stratum, status, eta, weights = np.hstack(parts)
     if apart:
         sizes = [part.shape[1] for part in parts]
         stratum = stratum * len(parts) + np.repeat(np.arange(len(parts)), sizes)
-    return FollowUp(start, stop, stratum, status), eta
+    return FollowUp(start, stop, stratum, status), eta, weights if (weights != 1).any() else None
 
 
 @dataclass(frozen=True)
