@@ -1,8 +1,10 @@
 """Which rows of a chunk meet a condition, of `where` or of an indicator."""
 
 import operator
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -64,10 +66,11 @@ def meets(condition: Condition, study: Study, chunk: Chunk) -> np.ndarray:
 
 def _derived(comparison: Comparison, chunk: Chunk) -> np.ndarray:
     """A row in which a side is undefined meets no comparison."""
-    left, *right = sides = [side.evaluate(chunk.numbers) for side in comparison.sides]
-    test = _ORDERS.get(comparison.operator, operator.eq)
+    sides = [side.evaluate(chunk.numbers) for side in comparison.sides]
+    left, *right = sides
+    test: Callable[..., Any] = _ORDERS.get(comparison.operator, operator.eq)
     others: list[Array | float] = [*right, *(float(value.text) for value in comparison.values)]
-    found = np.logical_or.reduce([test(left, other) for other in others])
+    found = np.any([test(left, other) for other in others], axis=0)
     known = np.all([*map(np.isfinite, sides), *map(chunk.present, comparison.columns)], axis=0)
     return np.asarray(known & (found != (comparison.operator == "not in")))
 

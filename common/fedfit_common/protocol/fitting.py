@@ -12,9 +12,9 @@ from pydantic import Field
 from fedfit_common.families import Tagged
 from fedfit_common.protocol.risk import RiskTotals
 from fedfit_common.schema import Array, Indices, Schema
+from fedfit_common.study.definition import MAX_BINS
 
 FOLDS = 5
-MAX_BINS = 20
 STEPS = tuple(step * 10.0**power for power in range(-4, 5) for step in (1, 2, 2.5, 5))
 """The units that responses are commonly rounded to."""
 

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from fedfit_common.errors import StudyError
 from fedfit_common.families import FAMILIES
 from fedfit_common.labels import canonical, clean, likeness, listing
-from fedfit_common.protocol.fitting import MAX_BINS
 from fedfit_common.schema import Schema
 from fedfit_common.structures import Structure, structure_of
 from fedfit_common.study.formulas import parser, where
@@ -22,6 +21,7 @@ from fedfit_common.study.roles import Roles
 from fedfit_common.toml import load_toml
 
 MAX_COLUMNS = 100_000
+MAX_BINS = 20
 MAX_DECLARED = 1e50
 
 Column = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(clean)]
