@@ -88,6 +88,17 @@ def test_errors_clustered_by_site():
     assert ratio == pytest.approx(1, abs=0.15)
 
 
+def test_likelihoods_compare_unless_cover_moved_the_times():
+    table = cohort(300, 9).assign(age=np.arange(300))
+    served, formulas = sites(table), ["Surv(time, status) ~ x", COX]
+    exact = fedfit.compare(*(fedfit.fit(formula, table) for formula in formulas))
+    rounded = fedfit.compare(*(fedfit.Model(served.fit(formula=formula)) for formula in formulas))
+    assert rounded.statistic == pytest.approx(exact.statistic, 0.2)
+    covered = [fedfit.Model(served.fit(formula=formula, where="age != 7")) for formula in formulas]
+    with pytest.raises(StudyError, match="moved this model's times"):
+        fedfit.compare(*covered)
+
+
 def test_a_cross_validated_scad_fit():
     table = cohort(600, 5)
     result = sites(table).fit(formula=f"{COX} + u", penalty="scad", alpha="cv")

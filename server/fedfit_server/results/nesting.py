@@ -68,6 +68,11 @@ def _require_likelihood(result: Result) -> None:
             "a likelihood-ratio test needs converged fits with an AIC: a `family` or "
             'loss = "squared", with standard errors and no penalty or weights'
         )
+    if estimate.survival and estimate.survival.step and result.cover > 0.01:
+        raise StudyError(
+            "the sites' cover moved this model's times, so its likelihood is not that of the "
+            "other. Use the Wald tests in the summary"
+        )
     if estimate.inference.clusters is not None:
         raise StudyError(
             "a likelihood-ratio test takes rows as independent, but these are clustered. "
