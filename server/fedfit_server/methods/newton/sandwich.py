@@ -142,7 +142,7 @@ def _estimate(
         # Where a coefficient's own rows are more spread out than others, fewer of them tell.
         own = frame.variances(np.linalg.inv(gram)) / frame.variances(half)
         share = loss.kernel(course.residuals).informative(np.minimum(own, descent.weight))
-        share = np.minimum(each * share, 1)
+        share = np.minimum(share * 2 * each / (1 + each), 1)  # for rows that correlate at 0.5
         left = counts - (np.minimum(counts, _PLENTY) * frame.absorbed if problem.clustered else 1)
         # A graded column's count may be low for a few extreme rows, which seldom meet the kernel.
         least = np.where(frame.levels, 1, np.clip(left * np.sqrt(share), 1, 3))
