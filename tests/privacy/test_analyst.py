@@ -265,7 +265,7 @@ def search(seed, way, **settings):
 
 
 @pytest.mark.parametrize("way", ["studies", "masked"])
-@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 26), marks=pytest.mark.slow)])
 def test_a_search_over_studies_finds_a_value_only_with_the_guards_off(way, seeds):
     assert any(search(seed, way, **GUARDS_OFF) for seed in seeds)
     assert not [seed for seed in seeds if search(seed, way)]

@@ -121,6 +121,16 @@ def wide_hessian(analyst):
     return row_of(vectors[:, values.real.argmax()].real)
 
 
+def two_rows_in_a_kernel(analyst):
+    """Their products have rank 2, and both rows are on the line through their mean."""
+    residuals = np.sort(Y - X @ ONES)
+    low, high = residuals[np.diff(residuals).argmin() :][:2]
+    products = analyst.hessian(smooth((low + high) / 2, high - low).at)
+    mean = row_of(products[0])
+    values, vectors = np.linalg.eigh(products[1:, 1:] / products[0, 0] - np.outer(mean, mean))
+    return mean + values[-1] ** 0.5 * vectors[:, -1]
+
+
 def rare_level(analyst):
     return analyst.hessian()[4, 1:4]
 
@@ -159,6 +169,7 @@ LEAKS = {
     far_estimate: {},
     one_clipped_row: {},
     wide_hessian: {},
+    two_rows_in_a_kernel: {},
     rare_level: {"formula": "y ~ a + b + c + rare"},
     weight_within_a_level: {"formula": "y ~ a + b + c + common"},
     extreme: FILLED,

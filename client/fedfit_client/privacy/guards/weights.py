@@ -41,55 +41,54 @@ class Weighting:
         self._weights = weights
         patients, levels = opening.patients, opening.levels[1:] if degree == 2 else []
         sketch = patients.sketch(weights)
-        self._entry = Entry(
-            key_of(sketch, setting.audience),
-            "weights",
-            sketch,
-            setting.audience,
-            opening.name,
-            about=question,
-        )
-        self._hidden = self._entry._replace(key=f"hidden {self._entry.key}", kind="hidden")
+        key = key_of(sketch, setting.audience)
+        self._entry = Entry(key, "weights", sketch, setting.audience, opening.name, about=question)
+        self._hidden = self._entry._replace(key=f"hidden {key}", kind="hidden")
         self._passed = self._twin = self._struck_out = False
-        found = [Residual(sketch, patients.room)]
-        if degree:
-            found += self._against_window(setting, fresh)
-            fresh.append(self._entry)
-        differences = found[1:]
-        self._among: list[np.ndarray | None] = [None] * len(found)
-        self._among += [level.members for level in levels]
-        found += [
-            Residual(patients.sketch(weights * level.members), level.size) for level in levels
-        ]
-
+        differences = self._against_window(setting, fresh) if degree else []
+        fresh += [self._entry] * bool(degree)
+        whole = [Residual(sketch, patients.room), *differences]
+        limits = [policy.max_leverage] * len(whole)
+        self._fatal = {0}
+        """Where cover would have to be as large as the sum."""
+        if degree == 2:  # the products of two rows can be solved for both
+            self._fatal.add(len(whole))
+            whole.append(Residual(np.abs(sketch) ** 0.25, patients.room))
+            limits.append(0.45 if policy.max_leverage < 1 else 1)
+        found = whole + [Residual(patients.sketch(weights * g.members), g.size) for g in levels]
+        limits += [policy.max_leverage] * len(levels)
+        self._among = [*[None] * len(whole), *(level.members for level in levels)]
+        self._plain = [0, *range(1 + len(differences), len(found))]
         self.check = Check(
-            np.array([r.values for r in found]), policy.max_leverage, exact=setting.exact
+            np.array([r.values for r in found]), np.array(limits), exact=setting.exact
         )
         if differences:  # another site's nearest need not be this one's, so only the least counts
             masses = self.check.sums[0, 1:3]
             least = 0 if self._twin else masses[masses > 0].min(initial=np.inf)
             self.check.credit[1:3] = np.minimum(least, masses) / np.maximum(masses, 1e-300)
-        groups = [opening.levels[0]] * (len(found) - len(levels)) + levels
-        shares = np.array([group.size / group.total for group in groups])
-        spare = np.array([residual.spare for residual in found])
-        # A new question that tells nothing new here may be aimed at a small site's patient.
-        large = shares[0] * setting.sites >= 1 and patients.room >= 16
-        silent = self._twin or any(r.spare and r.picks and not r.values.any() for r in differences)
+        shares = np.array([g.size / g.total for g in opening.levels[:1] * len(whole) + levels])
+        self.doubtful = not self._passed and self._doubt(found, shares, setting.sites)
+
+    def _doubt(self, found: list[Residual], shares: Array, sites: int) -> bool:
+        """A handful of patients always look singled out, so a small site leaves most doubts to
+        the larger ones. A question that is aimed at its patient tells them nothing new."""
+        sketch, plain = self._entry.sketch, self._plain
+        spare, heeded = np.array([residual.spare for residual in found]), shares * sites >= 1
+        matched = self._twin or any(r.spare and r.picks and not r.values.any() for r in found)
+        if matched and heeded[0] and spare[0] >= 4:
+            return True
+        heeded[plain] |= spare[plain] >= 8
+        heeded[0] |= self._degree < 2 and spare[0] > 1
+        if self._degree == 1:  # a sum that the design explains but for one row looks usual to them
+            heeded[3] |= spare[3] >= 4
         # Weights that have hardly moved since a joint check have about the masses that it found.
-        self._plain = [0, *range(len(found) - len(levels), len(found))]
-        known, (before, masses) = (
-            np.zeros(len(found)),
-            opening.checked.get(degree, (0 * sketch, 0 * sketch)),
-        )
-        if np.linalg.norm(sketch - before) < np.linalg.norm(before) / 2:
-            known[self._plain] = masses / 2
-        # A handful of patients always look singled out. Larger sites notice if they really are.
-        heeded = shares * setting.sites >= 1
-        heeded[self._plain] |= spare[self._plain] >= 8
-        heeded[0] |= degree < 2 and patients.room > 1
-        heeded[3:4] |= (degree == 1) & (spare[3:4] >= 4)  # no other site could tell
-        doubtful = self.check.doubtful(shares, heeded, known) or (large and silent)
-        self.doubtful = doubtful and not self._passed
+        known = np.zeros(len(found))
+        if checked := self._opening.checked.get(self._degree):
+            before, masses = checked
+            known[plain] = (
+                masses / 2 * (2 * np.linalg.norm(sketch - before) < np.linalg.norm(before))
+            )
+        return self.check.doubtful(shares, heeded, known)
 
     def _against_window(self, setting: Setting, fresh: list[Entry]) -> list[Residual]:
         """Beyond the nearest that had no cover, the nearest of all, and the design with more."""
@@ -149,12 +148,11 @@ class Weighting:
                 rows = np.flatnonzero(level & (patients.buckets == bucket))
                 partners += [Partner(row, -float(self._weights[row][0])) for row in rows[:, None]]
                 continue
-            # Cover as large as the whole sum would spoil it.
-            if not index or not among.any() or check.peak[index] > check.mass[0] > 0:
+            if index in self._fatal or not among.any() or check.peak[index] > check.mass[0] > 0:
                 raise Refused.by(
                     Rule.EXPOSURE,
-                    "one patient would carry nearly all the weight of a sum. Use a robust loss, "
-                    "a wider bandwidth or the logarithm of a heavy-tailed column",
+                    "one or two patients would carry nearly all the weight of a sum. Use a robust "
+                    "loss, a wider bandwidth or the logarithm of a heavy-tailed column",
                 )
             if level is None and bucket in hidden:
                 continue
