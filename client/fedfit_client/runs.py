@@ -87,15 +87,14 @@ class Runs[S]:
         return self.keep(name, replace(run, design=run.dataset.design(plan, run.site)))
 
     def _make_room(self) -> None:
-        """Forget the least recently used designs: idle ones soon, and busy ones if need be."""
+        """Forget the least recently used runs: idle ones soon, and busy ones if need be."""
         cells, counted = 0, set[int]()
         for age, (name, slot) in enumerate(reversed(list(self._slots.items()))):
-            if design := slot.run and slot.run.design:
-                if id(design) not in counted:
-                    counted.add(id(design))
-                    cells += len(design.ids) * (design.width + 2)
-                idle = time.monotonic() - slot.used > IDLE_SECONDS
-                if cells > (MAX_IDLE_CELLS if idle else MAX_CELLS) or (
-                    idle and age > MAX_IDLE_RUNS
-                ):
-                    del self._slots[name]
+            design = slot.run.design if slot.run else None
+            if design and id(design) not in counted:
+                counted.add(id(design))
+                cells += len(design.ids) * (design.width + 2)
+            idle = time.monotonic() - slot.used > IDLE_SECONDS
+            crowded = design and cells > (MAX_IDLE_CELLS if idle else MAX_CELLS)
+            if crowded or (idle and age > MAX_IDLE_RUNS):
+                del self._slots[name]
