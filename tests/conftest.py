@@ -1,5 +1,7 @@
 import os
+import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +12,14 @@ LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 # Tests run beside each other, so more threads would only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A site's secret decides its cover. Sites in this process get the same ones in every run."""
+    from fedfit_client.privacy import migrations  # after the threads are set
+
+    migrations.secrets = SimpleNamespace(token_bytes=random.Random(item.nodeid).randbytes)
 
 
 @pytest.fixture

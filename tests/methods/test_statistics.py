@@ -89,7 +89,7 @@ def test_intervals_of_likelihoods_and_mixed_models_cover(setting):
 @pytest.mark.parametrize(
     ("setting", "model"),
     [
-        ("the same, 10,000 rows", "Huber"),
+        pytest.param("the same, 10,000 rows", "Huber", marks=pytest.mark.slow),
         ("counts, 3,000 rows", "Median"),
         ("a level of 2 rows", "Squared"),
         ("a level of 5 rows, three times as wide", "Huber"),

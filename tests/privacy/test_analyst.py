@@ -158,6 +158,7 @@ def test_the_defaults_stop_it(leak, way, tmp_path):
     assert miss(leak, way, tmp_path if way == "restarts" else None) > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leak", COUNTS)
 @pytest.mark.parametrize("way", WAYS)
 def test_a_small_count_is_found_no_more_often_than_by_guessing(leak, way, tmp_path):
@@ -186,8 +187,8 @@ def test_nobody_one_patient_and_two_get_the_same_reply(way):
     assert replies(0) == replies(1) == replies(2)
 
 
-@pytest.mark.parametrize("ids", [False, True])
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("ids", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("count", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_year_of_monthly_exports_gives_no_new_patient_away(ids, count):
     def year(**settings):
         everyone = patients(700).assign(patient=np.arange(700)).drop(columns="ward")
@@ -264,7 +265,7 @@ def search(seed, way, **settings):
     return False
 
 
-@pytest.mark.parametrize("way", ["studies", "masked"])
+@pytest.mark.parametrize("way", ["studies", pytest.param("masked", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 26), marks=pytest.mark.slow)])
 def test_a_search_over_studies_finds_a_value_only_with_the_guards_off(way, seeds):
     assert any(search(seed, way, **GUARDS_OFF) for seed in seeds)

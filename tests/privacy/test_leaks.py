@@ -255,6 +255,7 @@ def covers_alone(analyst):
 OUTLYING = np.where(np.arange(300) == 7, X[7] @ ONES - 3.6, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_where_cover_begins_does_not_locate_a_row(way, tmp_path):
     parts = [slice(i, None, 3) for i in range(3)] if way == "masked" else [slice(None)]

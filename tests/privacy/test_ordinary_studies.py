@@ -98,7 +98,14 @@ def test_two_sites_unmasked(serve, study, noise, tmp_path):
 
 
 @pytest.mark.parametrize("noise", ["normal", "t2.1"])
-@pytest.mark.parametrize(("rows", "side"), [(160, 6), (300, 20), (900, 36)])
+@pytest.mark.parametrize(
+    ("rows", "side"),
+    [
+        (160, 6),
+        pytest.param(300, 20, marks=pytest.mark.slow),
+        pytest.param(900, 36, marks=pytest.mark.slow),
+    ],
+)
 def test_matrices_with_fewer_rows_than_coefficients_tune_as_well_as_when_pooled(rows, side, noise):
     sample = simulations.low_rank(rows, (side, side), noise, seed=11)
     result = Sites([Arrays(sample.x[i::3], sample.y[i::3]) for i in range(3)]).fit()

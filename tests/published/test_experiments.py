@@ -41,6 +41,7 @@ def test_a_folder_without_stations_is_named(tmp_path):
         beijing.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_quick_reproduction_writes_a_page_with_its_figures(tmp_path):
     done = fedfit("reproduce", "--quick", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

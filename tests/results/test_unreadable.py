@@ -20,18 +20,24 @@ SERVE = "site serve stays.csv --port 0"
     [
         ("closed", "describe closed/stays.csv"),
         ("parts/ward=b", "describe parts"),
-        ("closed", "fit study.toml stays.csv --out closed/inner/model.json"),
+        pytest.param(
+            "closed",
+            "fit study.toml stays.csv --out closed/inner/model.json",
+            marks=pytest.mark.slow,
+        ),
         ("closed", f"{SERVE} --state closed/inner"),
-        ("closed", f"{SERVE} --policy closed/policy.toml"),
-        ("closed", f"{SERVE} --state new --config site.toml"),
+        pytest.param("closed", f"{SERVE} --policy closed/policy.toml", marks=pytest.mark.slow),
+        pytest.param("closed", f"{SERVE} --state new --config site.toml", marks=pytest.mark.slow),
         (".fedfit-site/earlier", SERVE),
         (".fedfit-site", "site studies"),
         ("closed", "site studies --state closed"),
-        ("closed", "site audit --state closed"),
-        ("closed", "site token list --state closed/inner"),
-        ("closed", "server recover-admin ann --state closed/inner"),
+        pytest.param("closed", "site audit --state closed", marks=pytest.mark.slow),
+        pytest.param("closed", "site token list --state closed/inner", marks=pytest.mark.slow),
+        pytest.param(
+            "closed", "server recover-admin ann --state closed/inner", marks=pytest.mark.slow
+        ),
         ("fedfit-server", "server runs"),
-        ("closed", "certs example.org --out closed"),
+        pytest.param("closed", "certs example.org --out closed", marks=pytest.mark.slow),
     ],
 )
 def test_the_message_says_that_permission_is_denied(request, tmp_path, closed, command):

@@ -30,6 +30,8 @@ LEAST_ROLE = {
     "POST /v1/describe": "analyst",
     "POST /v1/analyses/fit": "analyst",
     "POST /v1/analyses/describe": "analyst",
+    "POST /v1/analyses/survival": "analyst",
+    "GET /v1/runs/{id}/compare/{other}": "read-only",
     "POST /v1/runs": "analyst",
     "POST /v1/runs/{id}/cancel": "analyst",
     "POST /v1/runs/{id}/resume": "analyst",

@@ -236,18 +236,20 @@ def test_a_refusal_that_the_method_worked_round_is_replayed(start):
         handle = link.site.handle
 
         def guarded(request):
-            if len(link.asked) == GONE_AFTER + 2:
-                raise Refused("b", "level: one row would take all the weight", Rule.LEVEL)
+            if any(question.kind == "lattice" for question in request.questions):
+                raise Refused("b", "exposure: one row would take all the weight", Rule.EXPOSURE)
             return handle(request)
 
         link.site.handle = guarded
         return [FlakyLink("a", 0), link]
 
+    # The standard errors are refused, and the held-out errors come a round later.
+    fit = Fit(study=STUDY.model_copy(update={"holdout": 0.2}))
     server = start(refusing_once(float("inf")))
-    calm = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "converged")
-    server = start(refusing_once(GONE_AFTER + 4))
-    id = reaches(server, server.runs.submit(Fit(study=STUDY), "ann").id, "waiting").id
-    assert server.store.runs.totals(id, GONE_AFTER + 2)[1].refusal[0] == "b"
+    calm = reaches(server, server.runs.submit(fit, "ann").id, "converged")
+    server = start(refusing_once(calm.rounds - 1))
+    id = reaches(server, server.runs.submit(fit, "ann").id, "waiting").id
+    assert server.store.runs.totals(id, calm.rounds - 1)[1].refusal[0] == "b"
 
     server = start(sites())  # these would not refuse, so only the replay can take that turn
     assert reaches(server, id, "converged").rounds == calm.rounds
