@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.design import Design
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_common.errors import UnknownStudy
 from fedfit_common.protocol.envelope import Facts
 from fedfit_common.study.plan import Plan

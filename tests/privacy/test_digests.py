@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedfit_client.digests import digest
 from fedfit_client.privacy.approval import Proposal
-from fedfit_client.privacy.digests import digest
 from fedfit_common.protocol import wire
 from fedfit_common.protocol.envelope import Request
 from fedfit_common.protocol.setup import Survey

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.state import State
 from fedfit_common.errors import StudyError
 from fedfit_common.schema import Schema

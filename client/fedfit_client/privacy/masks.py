@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_common.errors import BadRequest, DataError, Refused, Rule
 from fedfit_common.labels import listing
 from fedfit_common.protocol import fixed_point

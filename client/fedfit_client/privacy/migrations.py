@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Callable
 from sqlite3 import Connection
 
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_common.study.definition import Study
 
 _DEFAULTS_IN_FORMAT_1 = {

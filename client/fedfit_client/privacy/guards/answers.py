@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from fedfit_client.data.design import Design
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.guards.opening import Opening
 from fedfit_client.privacy.guards.review import Setting, Verdict
 from fedfit_client.privacy.guards.weights import Weighting

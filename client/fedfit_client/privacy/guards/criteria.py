@@ -7,8 +7,8 @@ nobody, one patient or two to what has left. Each such *probe* is counted.
 
 import time
 
+from fedfit_client.digests import digest
 from fedfit_client.privacy.approval import Proposal
-from fedfit_client.privacy.digests import digest
 from fedfit_client.privacy.policy import Policy
 from fedfit_client.privacy.state import State
 from fedfit_common.labels import fold

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedfit_client.data.dataset import Dataset
 from fedfit_client.data.hashing import MAX_COLUMNS
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.guards.patients import Patients
 from fedfit_client.privacy.state import State
 from fedfit_common.schema import Indices

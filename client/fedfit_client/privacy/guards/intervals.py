@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from fedfit_client.data.timed import TimedDesign
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.guards.answers import Answer
 from fedfit_client.privacy.guards.opening import Opening
 from fedfit_client.privacy.guards.review import Setting, Verdict

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.guards.groups import key_of
 from fedfit_client.privacy.guards.patients import BUCKETS, Patients
 from fedfit_client.privacy.guards.window import Entry, Window

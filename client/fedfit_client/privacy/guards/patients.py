@@ -11,7 +11,7 @@ from scipy.sparse import csc_array
 
 from fedfit_client.data.design import distinct
 from fedfit_client.data.hashing import scramble
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_common.schema import Array, Indices
 
 BUCKETS = 256

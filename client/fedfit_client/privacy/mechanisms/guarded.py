@@ -6,9 +6,9 @@ from typing import Any
 
 from fedfit_client.data.dataset import Dataset, Limits
 from fedfit_client.data.figures import Tabulation
+from fedfit_client.digests import digest
 from fedfit_client.privacy.admission import Admission, check_consent, hidden_fault
 from fedfit_client.privacy.approval import Proposal
-from fedfit_client.privacy.digests import digest
 from fedfit_client.privacy.guards import legacy
 from fedfit_client.privacy.guards.answers import Answer, Opened
 from fedfit_client.privacy.guards.criteria import Criteria

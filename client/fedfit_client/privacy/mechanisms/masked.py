@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fedfit_client.data.dataset import Dataset, Limits
-from fedfit_client.privacy.digests import digest
+from fedfit_client.digests import digest
 from fedfit_client.privacy.masks import Keyring, Masks
 from fedfit_client.privacy.mechanisms.base import JointSession, Mechanism, Review, Statistics
 from fedfit_client.runs import Run
