@@ -5,7 +5,7 @@ import numpy as np
 from fedfit_client.privacy.guards.check import Check
 from fedfit_client.privacy.guards.groups import key_of
 from fedfit_client.privacy.guards.opening import Opening
-from fedfit_client.privacy.guards.patients import BUCKETS, PARTNERS, Partner
+from fedfit_client.privacy.guards.patients import PARTNERS, Partner
 from fedfit_client.privacy.guards.residuals import NOTHING, Residual, pursue
 from fedfit_client.privacy.guards.review import SLIGHT, Setting, Verdict
 from fedfit_client.privacy.guards.window import Entry
@@ -15,7 +15,7 @@ from fedfit_common.schema import Array
 NEAREST = 24
 DEPTHS = (0, 1, 2, 4)
 MAX_STRIKES = 16
-_APART = 0.005
+_ALIKE = 0.995
 _NOISE = 1e-13
 """Sums carry 16 digits, so a smaller difference gives a row to one or two at best."""
 
@@ -101,8 +101,8 @@ class Weighting:
         struck = window.nearest("hidden", entry.sketch, NEAREST, setting.written)
         clear, hidden = (np.array([e.sketch for e in some] or NOTHING) for some in (near, struck))
         lengths = np.linalg.norm(hidden, axis=1) * np.linalg.norm(entry.sketch)
-        alike = 1 - _APART * (room / BUCKETS) ** 3  # over a few patients, all fits look alike
-        strikes = int(np.sum(np.abs(hidden @ entry.sketch) > alike * lengths))
+        # Over a few patients, all fits of a tail look alike.
+        strikes = int(np.sum(np.abs(hidden @ entry.sketch) > _ALIKE * lengths)) * (room >= 32)
         again = window.about(self._hidden.key) is not None
         self._struck_out = strikes >= MAX_STRIKES and not again and not setting.exact
 
