@@ -1,6 +1,7 @@
 """Logistic regression as a classifier."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
 from fedfit.estimators.base import Estimator
+from fedfit_client.data.arrays import Arrays
 from fedfit_common.errors import DataError
 from fedfit_common.schema import Array
 
@@ -30,6 +32,14 @@ class LogisticClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             found = "1 class" if len(self.classes_) == 1 else f"{len(self.classes_)} classes"
             raise DataError(f"Only binary classification is supported. y has {found}")
         return np.asarray(response == self.classes_[1], np.float64)
+
+    def _fit(self, data: dict[str, Arrays]) -> Self:
+        weighted = [
+            p.y[p.weights > 0] for p in data.values() if p.y is not None and p.weights is not None
+        ]
+        if weighted and not np.ptp(np.concatenate(weighted)):
+            raise DataError("sample_weight leaves only 1 class")
+        return super()._fit(data)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """The log odds of classes_[1]."""

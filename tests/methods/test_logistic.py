@@ -24,7 +24,7 @@ def sample(rows, coef, seed=0):
     return x, 1.0 * (rng.random(rows) < expit(x.reshape(rows, -1) @ np.ravel(coef) - 1))
 
 
-@pytest.mark.parametrize("way", ["pooled", "split", "served"])
+@pytest.mark.parametrize("way", ["pooled", "split", pytest.param("served", marks=pytest.mark.slow)])
 def test_preterm_births_as_in_r(way, services):
     [model] = fitted_each_way(way, services, "opt.csv", "Clinic", PRETERM | {"covariance": "model"})
     frame = model.summary().to_frame()

@@ -14,7 +14,10 @@ def check(year, share_equal):
     assert np.mean(year.ratios) <= 1.5
 
 
-@pytest.mark.parametrize(("network", "count"), [(guards.trial, 40), (guards.hospitals, 8)])
+@pytest.mark.parametrize(
+    ("network", "count"),
+    [(guards.trial, 40), pytest.param(guards.hospitals, 8, marks=pytest.mark.slow)],
+)
 def test_a_month(network, count):
     check(guards.run(network(), count, 1), 0.75)
 

@@ -12,7 +12,12 @@ SITE_FILES = ["site.db", "credentials.json", "audit.head", "audit.log"]
 
 
 @pytest.mark.parametrize(
-    "moment", ["running", "stopped", pytest.param("killed", marks=pytest.mark.slow)]
+    "moment",
+    [
+        "running",
+        pytest.param("stopped", marks=pytest.mark.slow),
+        pytest.param("killed", marks=pytest.mark.slow),
+    ],
 )
 def test_the_named_files_hold_everything(services, tmp_path, moment):
     server = start_server(services)

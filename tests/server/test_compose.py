@@ -115,6 +115,7 @@ def test_only_the_server_is_published_and_each_site_has_only_its_own_volumes():
     assert [name for name, service in services.items() if "user" in service] == ["setup"]
 
 
+@pytest.mark.slow
 def test_compose_up_gives_a_finished_run_and_a_hospital_can_join(tmp_path):
     services = resolved("docker-compose.yml")
     with Engine(tmp_path) as engine:
