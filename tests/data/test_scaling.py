@@ -52,6 +52,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_a_cluster_with_guards_on_even_if_a_worker_is_killed(parts, cluster):
     dataset, in_memory = load(parts, scheduler=cluster.scheduler_address), fit(load(parts))
     assert fit(dataset).expected == in_memory

@@ -52,6 +52,7 @@ def check_report(output):
         assert together < min(largest, smallest, 25)
 
 
+@pytest.mark.slow
 def test_without_a_terminal_it_fits_reports_and_exits(tmp_path):
     with demo(tmp_path, env={"FEDFIT_SERVER_DATABASE": "not meant for the demo"}) as process:
         check_report(process.stdout.read())

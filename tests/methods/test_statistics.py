@@ -41,6 +41,7 @@ def test_scad_has_oracle_accuracy(noise, varying, seeds):
     ids=str,
 )
 @pytest.mark.parametrize("penalty", ["scad", "mcp"])
+@pytest.mark.slow
 def test_away_from_that_design(design, penalty):
     samples = (sparse(4000, 100, seed=seed, **design) for seed in range(5))
     assert against_the_true_support(samples, 8, penalty, design.get("quantile", 0.5))[0] <= 1.5

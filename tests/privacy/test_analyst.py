@@ -272,6 +272,7 @@ def test_a_search_over_studies_finds_a_value_only_with_the_guards_off(way, seeds
     assert not [seed for seed in seeds if search(seed, way)]
 
 
+@pytest.mark.slow
 def test_a_scan_of_tail_quantiles_does_not_find_the_largest_value():
     def scan(**settings):
         analyst, found = Analyst("studies", **settings), []

@@ -48,6 +48,7 @@ def links(module_services):
     ],
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
+@pytest.mark.slow
 def test_the_same_answer_as_in_process(links, settings):
     study = Study.parse(settings)
     here = fit_local(study, {n: Arrays(SAMPLE.x[r], SAMPLE.y[r]) for n, r in PARTS.items()})

@@ -70,6 +70,7 @@ def test_plotly_is_given_no_markup_of_the_users(sparse, matrix):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_the_report_draws_offline_and_names_stay_text(sparse, matrix, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium")):

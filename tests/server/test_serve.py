@@ -73,6 +73,7 @@ def test_connecting_needs_something_like_a_token(monkeypatch):
             fedfit.connect("https://server.invalid", token)
 
 
+@pytest.mark.slow
 def test_a_site_that_hangs_does_not_keep_the_server_from_stopping(services):
     server = start_server(services)
     with socket.create_server(("127.0.0.1", 0)) as mute, connect(server) as client:
